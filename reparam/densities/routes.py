@@ -1,0 +1,85 @@
+"""The most accurate way from a distribution to its image under a stack."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from numpyro import distributions as dist
+from numpyro.distributions import constraints
+
+from reparam.densities.free import FreeLaw, has_free_law
+from reparam.pytree import Array, Shape
+from reparam.transforms import supports
+from reparam.transforms.base import Transform
+from reparam.transforms.non_centered import Standardize
+from reparam.transforms.unconstrain import free_map
+from reparam.transforms.wrappers import unwrap
+
+
+class Route(NamedTuple):
+    """A law with the batch shape of the original, and the layers that remain after it."""
+
+    law: dist.Distribution
+    layers: list[Transform]
+
+
+class _PartlyFlat(dist.Distribution):
+    """`law` where `mask` holds. Elsewhere the value before `first` has a flat density."""
+
+    pytree_data_fields = ("law", "first", "where")
+
+    def __init__(self, law: dist.Distribution, first: Transform, where: Array) -> None:
+        self.law, self.first, self.where = law, first, where
+        super().__init__(law.batch_shape, law.event_shape, validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return self.law.support
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        return self.law.sample(key, sample_shape)
+
+    def log_prob(self, value: Array) -> Array:
+        where = jnp.reshape(self.where, jnp.shape(self.where) + (1,) * self.event_dim)
+        safe = jnp.where(where, value, self.support.feasible_like(value))
+        flat = self.first.inverse_and_log_det(value)[1]
+        return jnp.where(self.where, self.law.log_prob(safe), flat)
+
+
+def _swap_core(
+    base: dist.Distribution, law: dist.Distribution, first: Transform
+) -> dist.Distribution:
+    """`base` with its family replaced by `law`, the law of that family after `first`."""
+    core, grouped, mask = unwrap(base)
+    law = law.expand(base.shape()[: len(base.shape()) - core.event_dim])
+    return (law if mask is None else _PartlyFlat(law, first, mask)).to_event(grouped)
+
+
+def _has_a_tail(support: constraints.Constraint) -> bool:
+    ends = supports.ends(support)
+    return ends is not None and any(supports.equals(abs(end), math.inf) for end in ends)
+
+
+def route(base: dist.Distribution, layers: list[Transform]) -> Route:
+    """Start from a law that is known in closed form as far along `layers` as possible."""
+    if layers and isinstance(first := layers[0], Standardize) and first.standard is not None:
+        return route(_swap_core(base, first.standard, first), layers[1:])
+    best = Route(base, layers)
+    core = unwrap(base).core
+    if has_free_law(core):
+        law = _swap_core(base, FreeLaw(core), free_map(core.support))
+    elif supports.is_real(base.support):
+        law = base
+    else:
+        return best
+    steps: list[Transform] = []
+    support = core.support
+    for count, layer in enumerate(layers, 1):
+        if (more := layer.between_free(support)) is None:
+            break
+        steps, support = steps + more, layer.codomain
+        # Between two bounds there is no tail to protect, and the bounds themselves have a density.
+        if _has_a_tail(support):
+            back = [] if supports.is_real(support) else [free_map(support).inv]
+            best = Route(law, [*steps, *back, *layers[count:]])
+    return best

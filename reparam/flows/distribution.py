@@ -1,0 +1,93 @@
+"""Flows as NumPyro distributions, parameters and files."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from numpyro import distributions as dist
+from numpyro.distributions.constraints import Constraint
+
+from reparam import storage
+from reparam.errors import ReparamError
+from reparam.pytree import Array, Shape
+from reparam.transforms import supports
+from reparam.transforms.base import Transform, as_float
+from reparam.transforms.stack import Stack
+
+
+def dimension(flow: Transform) -> int:
+    """The length of the vectors that `flow` takes."""
+    for layer in Stack(flow).layers:
+        if hasattr(layer, "dim"):
+            return layer.dim
+    raise ReparamError(f"{flow!r} has no flow layer. Use reparam.pushforward for its density.")
+
+
+class FlowDistribution(dist.Distribution):
+    """The law of the data that `flow` maps to standard normal noise."""
+
+    pytree_data_fields = ("flow",)
+    has_rsample = True
+
+    def __init__(self, flow: Transform) -> None:
+        self.flow = Stack(flow)
+        super().__init__((), (dimension(flow),), validate_args=False)
+
+    @property
+    def support(self) -> Constraint:
+        return self.flow.domain
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        return self.flow.inv(jax.random.normal(key, sample_shape + self.event_shape))
+
+    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+        value = as_float(value)
+        self.flow.forward_shape(value.shape)
+        noise, log_det = self.flow.forward_and_log_det(value)
+        log_prob = dist.Normal(validate_args=False).log_prob(noise).sum(-1) + log_det
+        if supports.is_real(self.support):
+            return log_prob
+        return jnp.where(self.support(value), log_prob, -jnp.inf)
+
+
+def is_trainable(node: Any) -> bool:
+    """Whether `node` is a flow layer. Other transforms in a stack keep their parameters."""
+    return isinstance(node, Transform) and hasattr(node, "dim")
+
+
+def weights_of(flow: Transform) -> list[Array]:
+    """The arrays that training changes."""
+    return jax.tree.leaves([n for n in jax.tree.leaves(flow, is_trainable) if is_trainable(n)])
+
+
+def with_weights(flow: Transform, weights: list[Array]) -> Any:
+    """`flow` with other `weights_of(flow)`."""
+    supply = iter(weights)
+
+    def fill(node: Any) -> Any:
+        return jax.tree.map(lambda _: next(supply), node) if is_trainable(node) else node
+
+    return jax.tree.map(fill, flow, is_leaf=is_trainable)
+
+
+def param(name: str, flow: Transform) -> Transform:
+    """Inside a model or a guide: `flow`, with its weights as the NumPyro parameter `name`.
+
+    After SVI, `with_weights(flow, params[name])` is the trained flow.
+    """
+    return with_weights(flow, numpyro.param(name, weights_of(flow)))
+
+
+def save(path: storage.PathLike, flow: Transform) -> None:
+    """Write a flow, or any built-in transform, to a file that holds data and no code."""
+    if not isinstance(flow, Transform):
+        raise ReparamError(f"cannot save {flow!r} as a flow. Call save(path, flow).")
+    storage.write(path, flow)
+
+
+def load(path: storage.PathLike) -> Transform:
+    """Read a flow that `save` wrote."""
+    if not isinstance(content := storage.read(path), Transform):
+        raise ReparamError(f"{path} holds a tuned model. Use reparam.load(path, model).")
+    return content

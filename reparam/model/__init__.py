@@ -1,0 +1,1 @@
+"""The handler, and what else needs to see inside a model."""

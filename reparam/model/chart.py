@@ -1,0 +1,241 @@
+"""One real vector for all of a model's continuous latents, mapped to them site by site."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from reparam.densities.pushforward import Pushforward, site_of
+from reparam.errors import ReparamError, at_site
+from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
+from reparam.model.sites import NewSite, send_enumerated_prior
+from reparam.model.survey import Survey
+from reparam.model.transport import Evidence, Transport, prior_of
+from reparam.pytree import Array, Record, Shape, static
+from reparam.transforms.stack import Stack
+from reparam.transforms.unconstrain import free_map
+
+# Bounds on the regressors of a pseudo-observation, which keep the cost linear in the dimension.
+_MOST_FEATURES = 32
+_MOST_NEIGHBOURS = 3
+
+
+class Slot(Record):
+    """One latent site's place in a chart. `kind` is that of its transport, if it has one."""
+
+    name: str = static()
+    shape: Shape = static()
+    free_shape: Shape = static()
+    loop: str | None = static()
+    kind: str | None = static()
+    features: tuple[str, ...] = static()
+    neighbours: tuple[str, ...] = static()
+
+    @property
+    def size(self) -> int:
+        """The site's dimension."""
+        return math.prod(self.free_shape)
+
+
+class Chart(Record):
+    """The layout of the vector, and the pseudo-observations of the hierarchical sites."""
+
+    slots: tuple[Slot, ...]
+    evidence: dict[str, Evidence]
+    # Sites that other transforms in the model have made deterministic.
+    aliases: tuple[str, ...] = static()
+
+    @classmethod
+    def plan(cls, found: Survey, precision: float = 1.0) -> "Chart":
+        """A chart with a transport on every site whose prior depends on other continuous latents."""
+        sites = {name: found.sites[name] for name in found.names("latent")}
+        if not sites:
+            raise ReparamError("the model has no continuous latent site. Add one with numpyro.sample.")
+        discrete = set(found.names("discrete"))
+        size = {name: math.prod(site.free_shape) for name, site in sites.items()}
+        moved = [n for n, s in sites.items() if s.transport and s.parents and not s.parents & discrete]
+        slots, evidence = [], {}
+        for name, site in sites.items():
+            kind = site.transport if name in moved else None
+            features: list[str] = []
+            neighbours: list[str] = []
+            if kind:
+                # Sites with no transport are known from the start, and the others once drawn.
+                known = [n for n in sites if n not in moved]
+                known += [n for n in moved[: moved.index(name)] if not sites[n].loop]
+                if site.frames or size[name] > _MOST_FEATURES / 2:
+                    alike = [n for n in known if sites[n].free_shape == site.free_shape]
+                    neighbours = [n for n in alike if sites[n].frames == site.frames]
+                    neighbours = neighbours[-_MOST_NEIGHBOURS:]
+                room = _MOST_FEATURES
+                for other in sorted(set(known) - set(neighbours), key=lambda n: (size[n], n)):
+                    if (room := room - size[other]) >= 0:
+                        features.append(other)
+                count = sum(size[n] for n in features)
+                evidence[name] = Evidence.uniform(kind, site.free_shape, count, len(neighbours), precision)
+            slots.append(Slot(name, site.shape, site.free_shape, site.loop, kind, tuple(features), tuple(neighbours)))
+        aliases = tuple(name for name, site in found.sites.items() if site.role == "original")
+        return cls(tuple(slots), evidence, aliases)
+
+    @property
+    def dim(self) -> int:
+        """The length of the vector."""
+        return sum(slot.size for slot in self.slots)
+
+    def split(self, vector: Array) -> dict[str, Array]:
+        """Each site's part of the last axis, in its unconstrained shape."""
+        stops = np.cumsum([slot.size for slot in self.slots])
+        return {
+            slot.name: vector[..., stop - slot.size : stop].reshape(vector.shape[:-1] + slot.free_shape)
+            for slot, stop in zip(self.slots, stops)
+        }
+
+    def join(self, parts: dict[str, Array]) -> Array:
+        """The vector with these parts."""
+        return jnp.concatenate([jnp.ravel(parts[slot.name]) for slot in self.slots])
+
+
+class Placed(NamedTuple):
+    """One site in one run: standardized (`w`), unconstrained (`u`) and as the model sees it (`x`)."""
+
+    w: Array
+    u: Array
+    x: Array
+    # log p(x) + log|dx/dw|, and log|dx/dw|.
+    log_density: Array
+    log_jacobian: Array
+    # The variance of each element's conditional prior, where the site has a transport.
+    variance: Array
+
+
+def require_fit(slot: Slot, shape: Shape) -> None:
+    """Refuse a site whose shape is not the one that the chart was made for."""
+    if shape != slot.shape:
+        raise ReparamError(
+            f"Site {slot.name!r}: it has shape {shape}, and these coordinates were fitted for "
+            f"{slot.shape}. Fit them again for this data, or use the plain model."
+        )
+
+
+def require_all(chart: Chart, met: Any) -> None:
+    """Refuse a run in which some site of the chart was not a latent."""
+    for slot in chart.slots:
+        if slot.name not in met:
+            raise ReparamError(
+                f"Site {slot.name!r}: these coordinates include it, but the model now has no such "
+                "latent. Fit them again for this model, or use the plain model."
+            )
+
+
+class Placement(Messenger):
+    """Sets every site of a chart during one run, and collects their densities.
+
+    `given` holds each site's `w` or `u`, as `level` says.
+    """
+
+    def __init__(
+        self, chart: Chart, given: dict[str, Array], level: str = "w", nudges: dict[str, Array] | None = None
+    ) -> None:
+        super().__init__()
+        self.chart, self.given, self.level, self.nudges = chart, given, level, nudges or {}
+        self.slots = {slot.name: slot for slot in chart.slots}
+        self.placed: dict[str, Placed] = {}
+        self.log_density: Array = 0.0
+
+    def execute(self, model: Callable[[], Any]) -> Any:
+        """Run `model`. Its latents come out as deterministic sites."""
+
+        def place(site: Message) -> Array:
+            if site["type"] != "sample" or site["is_observed"] or site["name"] not in self.slots:
+                return None
+            with at_site(site["name"]):
+                placed = self._place(self.slots[site["name"]], site)
+            # The arguments of a site are among the few things that `scan` and `cond` carry out.
+            site["args"] = (placed,)
+            return placed.x
+
+        place.unconstrains = True  # type: ignore[attr-defined]
+        with self, handlers.substitute(substitute_fn=place):
+            result = model()
+        require_all(self.chart, self.placed)
+        return result
+
+    def vector(self, level: str) -> Array:
+        """All sites' `w` or `u`."""
+        return self.chart.join({name: getattr(placed, level) for name, placed in self.placed.items()})
+
+    @property
+    def log_jacobian(self) -> Array:
+        """log|det dx/dw| over all sites."""
+        return sum(placed.log_jacobian.sum() for placed in self.placed.values())
+
+    def _known(self, name: str) -> Array:
+        return self.placed[name].u if self.slots[name].kind else self.given[name]
+
+    def _place(self, slot: Slot, site: Message) -> Placed:
+        def now(array: Array) -> Array:
+            if (step := step_of(site)) is None:
+                return array
+            return jnp.asarray(array)[len(array) - 1 - step if slot.loop == "reverse" else step]
+
+        fn = site_of(site["fn"])[0]
+        if not isinstance(fn, NewSite) and not Outside.of().enumerated_axes(fn):
+            steps = slot.shape[:1] if step_of(site) is not None else ()
+            require_fit(slot, steps + fn.shape(site["kwargs"]["sample_shape"]))
+        free = Stack(free_map(fn.support), event_dim=fn.event_dim)
+        w = u = now(self.given[slot.name])
+        if slot.kind is None:
+            x, log_det = free.inverse_and_log_det(u)
+            return Placed(w, u, x, Pushforward(fn, free).log_prob(u), log_det, jnp.ones(()))
+        prior = prior_of(site["fn"])
+        if prior is None or prior.kind != slot.kind:
+            raise ReparamError("its prior's family has changed. Fit the coordinates again.")
+        evidence = self.chart.evidence[slot.name]
+        features = jnp.concatenate([jnp.zeros(0), *(jnp.ravel(self._known(n)) for n in slot.features)])
+        per_element = {k: now(getattr(evidence, k)) for k in ("precision", "mean", "slopes", "pulls")}
+        neighbours = [now(self._known(name)) for name in slot.neighbours]
+        transport = Transport(prior, *evidence.replace(**per_element).at(features, neighbours), evidence.active)
+        if self.level != "w":
+            w = transport.standardize(u)
+        u, log_density, log_det = transport.move(w, now(self.nudges[slot.name]) if self.nudges else 0.0)
+        x, default = free.inverse_and_log_det(u)
+        variance = (prior.scale**2).sum(-1) if prior.kind == "matrix" else prior.scale**2
+        variance = jnp.expand_dims(variance, -1) if prior.kind == "walk" else variance
+        return Placed(w, u, x, log_density, log_det + default.sum(), variance + jnp.zeros_like(u))
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] != "sample" or not any(isinstance(arg, Placed) for arg in msg["args"]):
+            return
+        (placed,), fn = msg["args"], msg["fn"]
+        name, outside = msg["name"], Outside.of(self)
+        self.placed[name] = placed
+        log_density, mask = placed.log_density, numpyro.get_mask()
+        if isinstance(fn, NewSite):
+            # It has weighed its own Jacobian, and expects ours to be left whole.
+            if msg["scale"] is not None:
+                log_density = msg["scale"] * (log_density - placed.log_jacobian) + placed.log_jacobian
+        elif msg["scale"] is not None or (mask is not None and self.slots[name].kind is None):
+            # As NumPyro's samplers do, weigh the default map's term along with the prior.
+            prior = fn.log_prob(placed.x) if left_control_flow(msg) else log_density - placed.log_jacobian
+            default = placed.log_jacobian * (1.0 if mask is None else mask)
+            log_density = (prior + default) * (1.0 if msg["scale"] is None else msg["scale"])
+        if outside.enumerated_axes(fn) and not left_control_flow(msg):
+            send_enumerated_prior(outside, {**msg, "scale": None}, log_density)
+        else:
+            self.log_density = self.log_density + log_density.sum()
+        make_deterministic(msg, placed.x)
+
+
+def density_of(placement: Placement, model: Callable[[], Any]) -> Callable[[], None]:
+    """A model with no continuous latents, whose log density is that of the placement's `w`."""
+
+    def placed() -> None:
+        placement.execute(model)
+        numpyro.factor("_reparam_priors", placement.log_density)
+
+    return placed

@@ -1,0 +1,144 @@
+"""The ledger of a model's transforms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from reparam.errors import ReparamError, suggest
+from reparam.model.apply import Applied, Spec, apply
+from reparam.model.init import init_to_value
+from reparam.model.internals import Message, only
+from reparam.model.sites import Coordinate, Scanned
+from reparam.model.survey import Call
+from reparam.model.transported import Transported
+from reparam.pytree import Array
+from reparam.tables import Report, Table
+from reparam.transforms import supports
+from reparam.transforms.bijection import Joint
+from reparam.transforms.stack import Stack
+
+
+class Line(NamedTuple):
+    """One layer. `log_det` is its term in the log density: log|det d(input)/d(output)|."""
+
+    site: str
+    new_site: str
+    transform: str
+    support: str
+    new_support: str
+    log_det: float
+    included: bool
+
+
+@dataclass(repr=False)
+class Explanation(Report):
+    """Every layer of every transform in a model, at one point."""
+
+    lines: list[Line]
+    left_alone: list[str]
+
+    @property
+    def total(self) -> float:
+        """The correction that the model's log density includes."""
+        return sum((line.log_det for line in self.lines if line.included), 0.0)
+
+    def table(self) -> Table:
+        verdict = f"At this point the Jacobian adds {self.total:.4g} to the log density."
+        if dropped := dict.fromkeys(line.site for line in self.lines if not line.included):
+            verdict += f" It is dropped for {', '.join(dropped)}, so the posterior is wrong."
+        rows = [(*line[:-1], "added" if line.included else "DROPPED") for line in self.lines]
+        columns = ("site", "new site", "transform", "support", "new support", "log|det|", "term")
+        notes = [f"{name} is observed or pinned, and is left alone." for name in self.left_alone]
+        return Table(verdict, columns, rows, notes)
+
+
+def _layers(fn: Any, value: Array, last: int) -> list[tuple]:
+    """Label, supports and term of each of the `last` layers of a new site."""
+    one = jax.tree.map(lambda leaf: leaf[0], fn.stacked) if isinstance(fn, Scanned) else fn
+    assert isinstance(one, Coordinate)
+    rows = []
+    labels: list[tuple[str, str, str]] = []
+
+    def terms(fn: Coordinate, y: Array) -> list[Array]:
+        found, labels[:] = [], []
+        for layer, named in zip(fn.law.transform.layers[::-1][:last], one.law.transform.layers[::-1]):
+            y = layer.inv(y)
+            entries = layer.ledger(y)[::-1]
+            found += [-entry.log_det.sum() for entry in entries]
+            sets = supports.describe(named.domain), supports.describe(named.codomain)
+            labels.extend((named.label if len(entries) == 1 else e.layer, *sets) for e in entries)
+        return found
+
+    values = jax.vmap(terms)(fn.stacked, value) if isinstance(fn, Scanned) else terms(fn, value)
+    for label, term in zip(labels, values):
+        rows.append((*label, float(np.sum(term))))
+    return rows[::-1]
+
+
+def _trace(call: Call, values: dict[str, Array]) -> dict[str, Message]:
+    start = handlers.substitute(handlers.seed(call, 0), substitute_fn=init_to_value(values=values))
+    with only([]):
+        return handlers.trace(start).get_trace()
+
+
+def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[str, Message]:
+    """Add the lines of `call.model` to `report`, innermost first, and return its trace."""
+    model, trace = call.model, _trace(call, values)
+    if not isinstance(model, Applied | Transported):
+        return trace
+    same_point = {n: site["value"] for n, site in trace.items() if "reparam" in site}
+    inner = _ledger(call._replace(model=model.model), {**values, **same_point}, report)
+
+    def support(names: tuple[str, ...], of: dict[str, Message]) -> str:
+        return ", ".join(supports.describe(of[name]["fn"].support) for name in names)
+
+    if isinstance(model, Transported):
+        site = trace[model.name]
+        entries = Stack(model.transform).ledger(model.transform.inv(site["value"]))
+        terms = [(entry.layer, -float(entry.log_det)) for entry in entries]
+        by_site = float(site["fn"].log_jacobian(site["value"])) - sum(term for _, term in terms)
+        report.lines.append(Line("all", model.name, "site by site", "own", "real", by_site, True))
+        report.lines += [Line("all", model.name, name, "real", "real", t, True) for name, t in terms]
+        return trace
+    for rule in {rule.sites: rule for rule in model.rules.values()}.values():
+        names = ", ".join(rule.sites), ", ".join(rule.names)
+        if (site := trace.get(rule.names[0])) is None:
+            report.left_alone.append(names[0])
+        elif isinstance(rule.transform, Joint):
+            sets = support(rule.sites, inner), support(rule.names, trace)
+            term = float(site["fn"].log_jacobian(site["value"]).sum())
+            report.lines.append(Line(*names, "Joint", *sets, term, rule.keep))
+        else:
+            rows = _layers(site["fn"], site["value"], len(rule.transform.layers))
+            report.lines += [Line(*names, *row, rule.keep) for row in rows]  # type: ignore[call-arg]
+    return trace
+
+
+def explain(
+    model: Callable,
+    spec: Spec | None = None,
+    *,
+    values: dict[str, Array] | None = None,
+    model_args: tuple = (),
+    model_kwargs: dict[str, Any] | None = None,
+) -> Explanation:
+    """Tabulate each site's transform, its supports, and each layer's log-determinant.
+
+    `model` comes from `apply` or `tune`, or is a plain one with a `spec`. The terms are taken at
+    `values`; sites that it leaves out are at a fixed, safe point.
+    """
+    call = Call.of(model if spec is None else apply(model, spec), model_args, model_kwargs)
+    if not isinstance(call.model, Applied | Transported):
+        raise ReparamError(
+            "this model has no transforms to explain. Pass what reparam.apply or reparam.tune "
+            "returned, with any other handlers inside it, or pass a spec."
+        )
+    report = Explanation([], [])
+    trace = _ledger(call, values or {}, report)
+    for name in set(values or {}) - set(trace):
+        raise ReparamError(f"Site {name!r}: the model has none. {suggest(name, trace)}")
+    return report

@@ -1,0 +1,126 @@
+"""The effect handler that applies a spec during one run of a model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpyro.primitives import Messenger
+
+from reparam.errors import ReparamError, at_site, suggest
+from reparam.model.internals import Message, Outside, left_control_flow
+from reparam.model.joint import JointRun
+from reparam.model.single import rewrite
+from reparam.transforms.bijection import Joint
+from reparam.transforms.stack import Stack
+
+
+class Rule(NamedTuple):
+    """One entry of a spec, resolved."""
+
+    sites: tuple[str, ...]
+    transform: Stack | Joint
+    names: tuple[str, ...]
+    keep: bool
+
+
+class Plain(Messenger):
+    """Runs a model in its own coordinates, whatever has been applied to it."""
+
+
+class Run:
+    """What one run of a model has met, in and out of control flow."""
+
+    def __init__(self, rules: dict[str, Rule], *, strict: bool = False) -> None:
+        self.rules, self.strict = rules, strict
+        self.owners = {name: rule.sites for rule in rules.values() for name in rule.names}
+        self.kinds: dict[str, str] = {}
+        self.moving_bounds = False
+
+    def require_all_met(self) -> None:
+        """Refuse a spec that names something other than a sample site."""
+        for name in self.rules:
+            kind = self.kinds.get(name)
+            if kind is None:
+                sites = (other for other, kind in self.kinds.items() if kind == "sample")
+                raise ReparamError(f"Site {name!r}: the model has none. {suggest(name, sites)}")
+            if kind not in ("sample", "original"):
+                raise ReparamError(
+                    f"Site {name!r}: it is a {kind} site, which has no density. Name a sample site."
+                )
+            if kind == "original":
+                raise ReparamError(
+                    f"Site {name!r}: it already has a transform. Name its new site instead, or "
+                    "stack both transforms in a list."
+                )
+
+
+class Rewriter(Messenger):
+    """Renames each registered site, and emits the original name as a deterministic one."""
+
+    def __init__(self, run: Run, *, weighted_outside: bool = False) -> None:
+        super().__init__()
+        self.run, self.weighted_outside = run, weighted_outside
+        self.joints: dict[tuple[str, ...], JointRun] = {}
+
+    def execute(self, fn: Callable, *args: Any, **kwargs: Any) -> Any:
+        """Run a model, or the body of a `scan` or `cond`."""
+        with self:
+            result = fn(*args, **kwargs)
+        for joint in self.joints.values():
+            self.run.moving_bounds |= joint.moving
+            if joint.unfinished:
+                name = next(name for name in joint.sites if name not in joint.members)
+                raise ReparamError(
+                    f"Site {name!r}: it is missing from the Joint over {joint.sites}. All its "
+                    "sites must be in the same model, or in the same scan or cond body. "
+                    + suggest(name, self.run.kinds)
+                )
+        return result
+
+    def process_message(self, msg: Message) -> None:
+        run = self.run
+        if msg["type"] == "control_flow":
+            weighted = self.weighted_outside or Outside.of().weighs()
+
+            def wrap(body: Callable) -> Callable:
+                return lambda *args: Rewriter(run, weighted_outside=weighted).execute(body, *args)
+
+            Outside.of(self).wrap_bodies(msg, wrap)
+            return
+        name = msg.get("name")
+        if name is None or (left_control_flow(msg) and name in run.owners):
+            return
+        if name in run.owners:
+            raise ReparamError(
+                f"Site {run.owners[name][0]!r}: its new site would be called {name!r}, and the "
+                "model already uses that name. Choose another with name= (names= for a Joint)."
+            )
+        rule = run.rules.get(name)
+        if left_control_flow(msg):
+            if rule is not None and name not in run.kinds:
+                raise ReparamError(
+                    f"Site {name!r}: a scope outside its scan or cond renames it after it is "
+                    "drawn. Move the scope into the body."
+                )
+            return
+        if run.kinds.get(name) != "sample":
+            run.kinds[name] = "original" if msg["type"] != "sample" and "reparam" in msg else msg["type"]
+        if rule is not None and msg["type"] == "sample":
+            with at_site(rule.sites if isinstance(rule.transform, Joint) else name):
+                self._visit(rule, msg)
+
+    def _visit(self, rule: Rule, msg: Message) -> None:
+        outside = Outside.of(self)
+        if isinstance(rule.transform, Joint):
+            if rule.sites not in self.joints:
+                self.joints[rule.sites] = JointRun(
+                    rule.sites, rule.transform, keep=rule.keep, strict=self.run.strict
+                )
+            self.joints[rule.sites].visit(outside, msg)
+        elif msg["value"] is None:
+            moving = rewrite(outside, msg, rule.transform, rule.names[0], keep=rule.keep)
+            self.run.moving_bounds |= moving
+        if self.weighted_outside and msg["type"] == "deterministic":
+            raise ReparamError(
+                "a scale or mask outside its scan or cond would also weigh the Jacobian. Move "
+                "that handler into the body."
+            )

@@ -1,0 +1,49 @@
+"""Starting a sampler at values given under the model's own names."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer import init_to_uniform
+
+from reparam.errors import ReparamError
+from reparam.model.internals import Message, step_of
+from reparam.pytree import Array, is_traced
+from reparam.transforms import supports
+from reparam.transforms.base import as_float
+
+
+def init_to_value(site: Message | None = None, values: dict[str, Array] | None = None) -> Array:
+    """An init strategy that starts at `values`, given under original or new site names.
+
+    Other sites start as with `init_to_uniform`.
+    """
+    values = values or {}
+    if site is None:
+        return partial(init_to_value, values=values)
+    if site["type"] != "sample" or site["is_observed"]:
+        return None
+    if site["name"] not in values:
+        return init_to_uniform(site)
+    fn, value = site["fn"], values[site["name"]]
+    if fn.support.is_discrete:
+        return value
+    shape = fn.shape(site["kwargs"]["sample_shape"])
+    value = as_float(value)
+    if step_of(site) is not None and value.ndim > len(shape):
+        return value
+    try:
+        value = jnp.broadcast_to(value, shape)
+    except ValueError:
+        raise ReparamError(
+            f"Site {site['name']!r}: the initial value has shape {value.shape}. Give it the "
+            f"site's shape, {shape}."
+        ) from None
+    # A bound that depends on a latent moves between attempts, so only fixed ones are checked.
+    fixed = not is_traced(value) and supports.is_fixed(fn.support)
+    if fixed and not np.all(fn.support(np.asarray(value))):
+        raise ReparamError(
+            f"Site {site['name']!r}: the initial value is outside the support "
+            f"{supports.describe(fn.support)}. Choose one inside it."
+        )
+    return value

@@ -1,0 +1,196 @@
+"""Rewriting several sites with one map.
+
+If the new sites' values are supplied, they are looked up at the first member and mapped back.
+If not, each member is drawn from its prior, in its place. Either way the new sites are emitted
+at the last member, when every prior is known.
+"""
+
+import weakref
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reparam.densities.pushforward import site_of
+from reparam.errors import ReparamError
+from reparam.model.internals import Message, Outside, Supply, make_deterministic, sample_message
+from reparam.model.sites import Carrier, NewSite, Weights, send_enumerated_prior
+from reparam.pytree import Array, is_traced
+from reparam.transforms import autodiff, checks, supports
+from reparam.transforms.base import as_float
+from reparam.transforms.bijection import Joint
+
+# For each map, the count of separate axes on every set of shapes that passed the checks.
+_AXES: weakref.WeakKeyDictionary[Joint, dict] = weakref.WeakKeyDictionary()
+
+
+class _Member(NamedTuple):
+    site: Message
+    final: Message
+    value: Array
+    weights: Weights
+    enumerated: int
+    subsampled: bool
+
+
+class JointRun:
+    """One `Joint` during one run of a model."""
+
+    def __init__(self, sites: tuple[str, ...], joint: Joint, *, keep: bool, strict: bool) -> None:
+        self.sites, self.joint, self.keep, self.strict = sites, joint, keep, strict
+        self.members: dict[str, _Member] = {}
+        self.started = self.left_alone = self.moving = False
+        self.supply: Supply | None = None
+        self.coordinates: list[Array] | None = None
+        self.values: dict[str, Array] = {}
+        self.pins: dict[str, Array] = {}
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether some members have been rewritten and others not yet met."""
+        return 0 < len(self.members) < len(self.sites)
+
+    def visit(self, outside: Outside, msg: Message) -> None:
+        """Handle one member's message."""
+        if not self.started:
+            self._start(outside, msg)
+        if self.left_alone:
+            return
+        name = msg["name"]
+        if msg["value"] is not None or isinstance(msg["fn"], NewSite):
+            raise ReparamError(
+                f"{name!r} is observed, pinned or already transformed inside the model, and the "
+                "Joint has begun without it. Leave it out of the Joint."
+            )
+        rest, site, final = outside.settle(msg)
+        enumerated = outside.enumerated_axes(site["fn"])
+        site["fn"], described = site_of(site["fn"])
+        if described.support.is_discrete:
+            raise ReparamError(f"{name!r} is discrete. Leave it out of the Joint.")
+        value = self.values[name] if self.values else as_float(rest.draw(site))
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+        if not enumerated and value.shape != shape:
+            raise ReparamError(
+                f"the Joint's inverse gives {name!r} the shape {value.shape}, and the site has "
+                f"{shape}. Return one array for each site, in its shape."
+            )
+        self.moving |= not supports.is_fixed(described.support)
+        if self.strict and not is_traced((value, described.support)):
+            checks.require_inside("the inverse of the Joint", [value], [described.support])
+        if self.values and (ends := supports.ends(described.support)):
+            value = supports.keep_inside(value, *ends)
+        weights = Weights.of(outside, final, self.supply)
+        self.members[name] = _Member(site, final, value, weights, enumerated, Outside.of().subsamples())
+        if len(self.members) == len(self.sites):
+            self._finish(rest)
+        make_deterministic(msg, self.pins.get(name, value))
+
+    def _start(self, outside: Outside, msg: Message) -> None:
+        self.started = True
+        if msg["value"] is not None:
+            self.left_alone = True
+            return
+        shape = msg["fn"].shape()[outside.enumerated_axes(msg["fn"]) :]
+        pins = {name: outside.supply({**msg, "name": name}) for name in self.sites}
+        supplies = []
+        for name, support in zip(self.joint.names, self.joint.supports):
+            stand_in = Carrier(support, (1,) * (support.event_dim - len(shape)) + shape)
+            probe = sample_message(name, stand_in)
+            start = outside.start_value(probe)
+            supplies.append(outside.supply(probe) or (start is not None and Supply(start, True)))
+        given = [supply for supply in supplies if supply]
+        complete = len(given) == len(supplies)
+        if pinned := [pin for pin in pins.values() if pin is not None]:
+            self.left_alone = not (complete and all(s.substituted for s in pinned + given))
+            self.pins = {name: pin.value for name, pin in pins.items() if pin is not None}
+        if self.left_alone or not given:
+            return
+        if not complete:
+            raise ReparamError(
+                f"only some of the new sites {self.joint.names} have a value. Give values for "
+                "all of them, or use the original names."
+            )
+        self.supply, self.coordinates = given[0], [as_float(supply.value) for supply in given]
+        with checks.running("the Joint's inverse"):
+            values = self.joint.to_values(*self.coordinates)
+        _require_count("inverse", values, self.sites)
+        self.values = dict(zip(self.sites, values))
+
+    def _separate_axes(self, members: list[_Member], coordinates: list[Array]) -> int:
+        """Check the map on these shapes, once, and count the axes that it keeps separate."""
+        shapes = ([m.value.shape for m in members], [y.shape for y in coordinates])
+        own = [m.site["fn"].support for m in members]
+        key = (str(shapes), self.moving or str(list(map(supports.describe, own))), coordinates[0].dtype)
+        known = _AXES.setdefault(self.joint, {})
+        if key not in known:
+            sizes = (autodiff.block_size(a, 0) for a in ([m.value for m in members], coordinates))
+            checks.require_square("the Joint", *sizes)
+            maps = (self.joint.to_coordinates, self.joint.to_values)
+            sets = (None if self.moving else own, self.joint.supports)
+            with checks.running("the Joint"), jax.ensure_compile_time_eval():
+                if checks.needs_run_time(maps[1], sets[1], shapes[1]):
+                    return 0
+                known[key] = checks.check_pair("the Joint", maps, sets, shapes)
+        return known[key]
+
+    def _finish(self, outside: Outside) -> None:
+        joint, members = self.joint, [self.members[name] for name in self.sites]
+        values = [member.value for member in members]
+        coordinates = self.coordinates
+        if coordinates is None:
+            with checks.running("the Joint's forward map"):
+                coordinates = joint.to_coordinates(*values)
+            _require_count("forward map", coordinates, joint.names)
+            if self.strict and not is_traced(coordinates):
+                checks.require_inside("the Joint", coordinates, joint.supports)
+                checks.round_trip("the Joint", joint.to_coordinates, joint.to_values, values)
+        axes = self._separate_axes(members, coordinates)
+
+        last = members[-1]
+        batch_ndims = {m.value.ndim - m.site["fn"].event_dim for m in members}
+        plated = len(batch_ndims) == 1 and min(batch_ndims) <= axes
+        plated &= all(m.site["cond_indep_stack"] == last.site["cond_indep_stack"] for m in members)
+        outer_plate = len(last.final["cond_indep_stack"]) > len(last.site["cond_indep_stack"])
+        if not plated and (outer_plate or any(m.subsampled or np.ndim(m.site["scale"]) for m in members)):
+            raise ReparamError(
+                "the Joint mixes the elements of a plate that is subsampled, scaled by element, "
+                "or outside reparam.apply. Map each element by itself, with every site in that plate."
+            )
+        batch_ndim = min(batch_ndims) if plated else 0
+
+        def per_element(term: Array) -> Array:
+            return jnp.sum(term, tuple(range(batch_ndim, jnp.ndim(term))))
+
+        log_jacobian = per_element(autodiff.value_and_log_det(joint.to_values, coordinates, axes)[1])
+        total = log_jacobian + last.weights.correction(log_jacobian, keep=self.keep)
+        for member in members:
+            fn = member.site["fn"]
+            prior = fn.log_prob(member.value)
+            if member.weights.default is not None:
+                prior = prior + member.weights.default_term(fn, member.value)
+            if member.enumerated:
+                send_enumerated_prior(outside, member.site, prior)
+            else:
+                total = total + per_element(prior * _scale(member) / _scale(last))
+
+        shared = {key: last.site[key] for key in ("scale", "plate_to_scale") if key in last.site}
+        for i, (name, support, y) in enumerate(zip(joint.names, joint.supports, coordinates)):
+            fn = Carrier(support, y.shape, batch_ndim, *((total, log_jacobian) if i == 0 else ()))
+            frames = list(last.site["cond_indep_stack"]) if plated else []
+            value = y if self.coordinates is None else None
+            outside.send(
+                sample_message(name, fn, value=value, cond_indep_stack=frames, reparam="new", **shared)
+            )
+
+
+def _scale(member: _Member) -> Array:
+    return 1.0 if member.final["scale"] is None else member.final["scale"]
+
+
+def _require_count(which: str, results: list[Array], names: tuple[str, ...]) -> None:
+    if len(results) != len(names):
+        raise ReparamError(
+            f"the Joint's {which} returns {len(results)} arrays for the sites {names}. Return a "
+            "tuple with one for each."
+        )

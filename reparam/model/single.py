@@ -1,0 +1,99 @@
+"""Rewriting one site."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reparam.densities.pushforward import Pushforward, site_of
+from reparam.errors import ReparamError
+from reparam.model.internals import Message, Outside, Supply, make_deterministic
+from reparam.model.sites import Carrier, Coordinate, Weights
+from reparam.pytree import Array
+from reparam.transforms import supports
+from reparam.transforms.binding import bind
+from reparam.transforms.non_centered import Standardize
+from reparam.transforms.stack import Stack
+
+
+def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bool) -> bool:
+    """Emit the site `name`, and make `msg` deterministic. Says if the site's bounds may move."""
+    pin = outside.supply(msg)
+    supply = outside.supply({**msg, "name": name})
+    if pin is not None and not (pin.substituted and supply is not None and supply.substituted):
+        return False
+    if isinstance(msg["fn"], Carrier):
+        raise ReparamError("it is already a joint coordinate. Put this transform in that map.")
+    rest, new, final = outside.settle(msg)
+    inner = new["fn"] if isinstance(new["fn"], Coordinate) else None
+    enumerated = outside.enumerated_axes(new["fn"])
+    fn, site = site_of(inner.law if inner else new["fn"], enumerated)
+    if enumerated and any(jnp.ndim(end) > len(site.shape) - enumerated for end in jax.tree.leaves(site.support)):
+        raise ReparamError(
+            "its bounds depend on an enumerated parent, so no one coordinate suits every value "
+            "of that parent. Sample a fraction of the range, and scale it in the model."
+        )
+    bound = bind(stack, site)
+    if bound.event_dim > fn.event_dim:
+        _require_mixable(stack, new, final, enumerated, Outside.of().subsamples())
+        # The plates are now inside the event, so the log-determinant is counted once.
+        bound = Stack(bound, event_dim=len(site.shape))
+        new["cond_indep_stack"] = []
+    if supply is not None and supply.guide_trace is not None:
+        _require_guidable(bound, supply, enumerated)
+
+    weights = Weights.of(outside, final, supply)
+    if inner is not None:
+        weights = weights._replace(default=inner.weights.default)
+    kept = (inner.kept if inner else ()) + (keep,) * len(bound.layers)
+    new.update(name=name, fn=Coordinate(Pushforward(fn, bound), kept, weights), reparam="new")
+    if (start := outside.start_value({**msg, "fn": fn})) is not None:
+        shape = fn.shape(new["kwargs"]["sample_shape"])
+        rest = rest.starting_at(new, bound(jnp.broadcast_to(start, shape)))
+    y = rest.send(new)
+    make_deterministic(msg, bound.inv(y) if pin is None else pin.value)
+    return not supports.is_fixed(site.support)
+
+
+def _require_mixable(stack: Stack, site: Message, final: Message, enumerated: int, subsampled: bool) -> None:
+    if enumerated:
+        cause = "its prior depends on an enumerated parent"
+    elif len(final["cond_indep_stack"]) > len(site["cond_indep_stack"]):
+        cause = "its plate is outside reparam.apply"
+    elif subsampled or np.ndim(site["scale"]):
+        cause = "its elements are subsampled or scaled separately"
+    else:
+        return
+    raise ReparamError(
+        f"{stack.label} mixes the elements of a batch of {math.prod(site['fn'].batch_shape)}, but "
+        f"{cause}. Use an elementwise transform, or give the site an event dimension."
+    )
+
+
+@jax.custom_jvp
+def _must_not_move(end: Array) -> Array:
+    return end
+
+
+@_must_not_move.defjvp
+def _moved(primals: tuple, tangents: tuple) -> tuple:
+    # JAX calls this only if the bound depends on the guide's parameters.
+    raise ReparamError(
+        "the new site's bounds depend on another latent, and NumPyro's autoguides would freeze "
+        "them at their first value. End the stack with 'unconstrain', or use reparam.AutoFlow."
+    )
+
+
+def _require_guidable(bound: Stack, supply: Supply, enumerated: int) -> None:
+    if enumerated and any(isinstance(layer, Standardize) for layer in bound.layers):
+        raise ReparamError(
+            "its location or scale depends on an enumerated parent, which a guide's draws do not "
+            "include. Leave this site centered under SVI."
+        )
+    if not supports.is_fixed(bound.codomain) and any(
+        (name.startswith(f"{supply.name}_") and name.endswith("_loc"))
+        or (name.startswith("_") and name.endswith("_latent"))
+        for name in supply.guide_trace or ()
+    ):
+        jax.tree.map(_must_not_move, bound.codomain)

@@ -1,0 +1,157 @@
+"""The interface that every transform shares."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from numpyro.distributions import Distribution, constraints, transforms
+from numpyro.distributions.constraints import Constraint
+
+from reparam.pytree import Array, Frozen, Shape, static
+
+
+class Site(NamedTuple):
+    """What a transform may know about the values that it will be given."""
+
+    support: Constraint
+    shape: Shape
+    distribution: Distribution | None = None
+    # Leading axes of `shape` that list the values of enumerated discrete parents.
+    enumerated: int = 0
+
+
+class Entry(NamedTuple):
+    """One line of a ledger: a layer, its output, and log|det| of its forward Jacobian."""
+
+    layer: str
+    value: Array
+    log_det: Array
+
+
+class Transform(Frozen, transforms.Transform, ABC):
+    """A bijection from a model's value to the sampler's coordinate.
+
+    A subclass declares its parameters as dataclass fields and writes the two fused methods.
+    Their log-determinants are summed over `domain.event_dim` dimensions and no others.
+    """
+
+    name: str | None = static(default=None, kw_only=True)
+    suffix: ClassVar[Any] = "coordinate"
+
+    __hash__ = object.__hash__
+
+    @abstractmethod
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        """The coordinate `y`, and log|det dy/dx|."""
+
+    @abstractmethod
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        """The value `x`, and log|det dx/dy|."""
+
+    def __call__(self, x: Array) -> Array:
+        return self.forward_and_log_det(as_float(x))[0]
+
+    def _inverse(self, y: Array) -> Array:
+        return self.inverse_and_log_det(as_float(y))[0]
+
+    def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: Any = None) -> Array:
+        return self.forward_and_log_det(as_float(x))[1]
+
+    @property
+    def inv(self) -> "Transform":
+        """The generative direction, from coordinate to value."""
+        return Inverse(self)
+
+    @property
+    def label(self) -> str:
+        """What tables and messages call this transform."""
+        return type(self).__name__
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the package's tests cover this code, so that it needs no check when applied."""
+        return type(self).__module__.startswith("reparam.")
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def ledger(self, x: Array) -> list[Entry]:
+        """Each layer's output and log-determinant at `x`. The log-determinants add."""
+        return [Entry(self.label, *self.forward_and_log_det(as_float(x)))]
+
+    def specialize(self, site: Site) -> "Transform":
+        """This transform, with whatever it takes from the site filled in."""
+        return self
+
+    def push(self, distribution: Distribution) -> Distribution | None:
+        """The law of the output, where a later layer could use its parameters."""
+        return None
+
+    def between_free(self, support: Constraint) -> "list[Transform] | None":
+        """The same map between the unconstrained coordinates of `support` and of its image.
+
+        Densities take this path where there is one, since it neither overflows nor rounds onto
+        a bound.
+        """
+        return None
+
+
+class VectorTransform(Transform):
+    """A transform of real vectors, along the last axis."""
+
+    suffix = "flow"
+    domain = constraints.real_vector
+    codomain = constraints.real_vector
+
+
+class Inverse(Transform):
+    """A transform run backwards."""
+
+    transform: Transform
+    suffix = "inverse"
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return self.transform.inverse_and_log_det(x)
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self.transform.forward_and_log_det(y)
+
+    @property
+    def inv(self) -> Transform:
+        return self.transform
+
+    @property
+    def domain(self) -> Constraint:
+        return self.transform.codomain
+
+    @property
+    def codomain(self) -> Constraint:
+        return self.transform.domain
+
+    @property
+    def sign(self) -> Array:
+        return self.transform.sign
+
+    @property
+    def label(self) -> str:
+        return f"{self.transform.label}.inv"
+
+    @property
+    def trusted(self) -> bool:
+        return self.transform.trusted
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self.transform.inverse_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.transform.forward_shape(shape)
+
+
+def as_float(x: Array) -> Array:
+    """`x` as a floating-point array, keeping the precision that it has."""
+    return jnp.asarray(x, jnp.result_type(jnp.asarray(x), float))
+
+
+def sum_last(x: Array, count: int) -> Array:
+    """`x` summed over its last `count` axes."""
+    return jnp.sum(x, axis=tuple(range(-count, 0))) if count > 0 else x

@@ -1,0 +1,274 @@
+"""The built-in elementwise transforms."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import softplus
+from numpyro import distributions as dist
+from numpyro.distributions import constraints
+from numpyro.distributions.constraints import Constraint
+
+from reparam.errors import ReparamError
+from reparam.pytree import Array, Shape, is_constant, is_traced
+from reparam.transforms import supports
+from reparam.transforms.base import Site, Transform, as_float
+from reparam.transforms.wrappers import unwrap
+
+
+def _log_range(x: Array) -> tuple[float, float]:
+    info = jnp.finfo(jnp.result_type(x, float))
+    return math.log(info.tiny) + 0.01, math.log(info.max) - 0.01
+
+
+def finite_exp(x: Array) -> Array:
+    """exp(x), held among the positive floats so that the rest of a model stays finite."""
+    low, high = _log_range(x)
+    return jnp.exp(jnp.where(x < low, low, jnp.where(x > high, high, x)))
+
+
+def _sign(x: Array) -> Array:
+    return np.sign(x) if is_constant(x) else jnp.sign(x)
+
+
+def _require_nonzero(value: Array, what: str) -> None:
+    if not is_traced(value) and not np.all(np.isfinite(value) & (np.asarray(value) != 0)):
+        raise ReparamError(
+            f"{what} is zero or not finite, so the map is not one-to-one. Use a nonzero number."
+        )
+
+
+def _as_parameter(value: Any) -> Array:
+    if isinstance(value, jax.Array):
+        return as_float(value)
+    return np.asarray(value, float) if np.ndim(value) else float(value)
+
+
+def _show(*values: Array) -> str:
+    return ", ".join("..." if is_traced(v) or np.ndim(v) else f"{float(v):.4g}" for v in values)
+
+
+class Log(Transform):
+    """y = log x."""
+
+    suffix = "log"
+    sign = 1
+    domain = constraints.positive
+    codomain = constraints.real
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        y = jnp.log(x)
+        return y, -y
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return finite_exp(y), y
+
+    def push(self, distribution: dist.Distribution) -> dist.Distribution | None:
+        core, _, mask = unwrap(distribution)
+        if type(core) is dist.LogNormal and mask is None:
+            return dist.Normal(core.loc, core.scale, validate_args=False)
+        return None
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        if (pair := supports.ends(support)) is None:
+            return None
+        low, high = pair
+        if supports.equals(low, 0):
+            return [] if supports.equals(high, math.inf) else [Affine(0.0, -1.0), LogSoftplus()]
+        if supports.equals(high, math.inf) and (is_traced(low) or np.all(np.asarray(low) > 0)):
+            return [Affine(-jnp.log(low), 1.0), LogSoftplus()]
+        return None
+
+
+class Exp(Transform):
+    """y = exp x."""
+
+    suffix = "exp"
+    sign = 1
+    codomain = constraints.positive
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return finite_exp(x), x
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return Log().forward_and_log_det(y)
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        return [] if supports.is_real(support) else None
+
+
+class Logit(Transform):
+    """y = log((x - low) / (high - x)). The bounds are the site's unless they are given."""
+
+    low: Array = None
+    high: Array = None
+    suffix = "logit"
+    sign = 1
+
+    @property
+    def _ends(self) -> tuple[Array, Array]:
+        return 0.0 if self.low is None else self.low, 1.0 if self.high is None else self.high
+
+    @property
+    def domain(self) -> Constraint:
+        return supports.between(*self._ends)
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        low, high = self._ends
+        above, below = jnp.log(x - low), jnp.log(high - x)
+        return above - below, jnp.log(high - low) - above - below
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        low, high = self._ends
+        width = high - low
+        # Measuring from the nearer bound keeps every digit of a bound at zero.
+        gap = width * jax.nn.sigmoid(jnp.where(y > 0, -y, y))
+        x = supports.keep_inside(jnp.where(y > 0, high - gap, low + gap), low, high)
+        return x, jnp.log(width) + y - 2 * softplus(y)
+
+    def specialize(self, site: Site) -> Transform:
+        low, high = supports.ends(site.support) or (-math.inf, math.inf)
+        low, high = low if self.low is None else self.low, high if self.high is None else self.high
+        if any(not is_traced(end) and np.any(np.isinf(end)) for end in (low, high)):
+            raise ReparamError(
+                f"Logit needs a support with two bounds, but found "
+                f"{supports.describe(site.support)}. Use 'unconstrain', which suits any support."
+            )
+        return self.replace(low=low, high=high)
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        return [] if supports.same(support, self.domain) else None
+
+
+class Softplus(Transform):
+    """y = log(exp(x) - 1), so that x = softplus(y): like log near zero, and linear above."""
+
+    suffix = "softplus"
+    sign = 1
+    domain = constraints.positive
+    codomain = constraints.real
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        excess = jnp.log(-jnp.expm1(-x))
+        return x + excess, -excess
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return supports.keep_inside(softplus(y), 0.0, math.inf), -softplus(-y)
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        return [LogSoftplus().inv] if supports.same(support, self.domain) else None
+
+
+class LogSoftplus(Transform):
+    """y = log(softplus(x)), which is x itself to working precision far to the left."""
+
+    sign = 1
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        far = x < -40
+        y = jnp.where(far, x, jnp.log(softplus(jnp.where(far, 0.0, x))))
+        return y, -softplus(-x) - y
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        far = y < -40
+        x, log_det = Softplus().forward_and_log_det(jnp.exp(jnp.where(far, 0.0, y)))
+        return jnp.where(far, y, x), jnp.where(far, 0.0, log_det + y)
+
+
+class Affine(Transform):
+    """y = loc + scale * x. The scale may be negative, and both may depend on latents."""
+
+    loc: Array = 0.0
+    scale: Array = 1.0
+    suffix = "affine"
+
+    def __post_init__(self) -> None:
+        self._set(loc=_as_parameter(self.loc), scale=_as_parameter(self.scale))
+        _require_nonzero(self.scale, "Affine's scale")
+
+    @property
+    def sign(self) -> Array:
+        return _sign(self.scale)
+
+    @property
+    def label(self) -> str:
+        return f"Affine({_show(self.loc, self.scale)})"
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        y = self.loc + self.scale * x
+        return y, jnp.zeros_like(y) + jnp.log(jnp.abs(self.scale))
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        x = (y - self.loc) / self.scale
+        return x, jnp.zeros_like(x) - jnp.log(jnp.abs(self.scale))
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return np.broadcast_shapes(shape, np.shape(self.loc), np.shape(self.scale))
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        if supports.is_real(support):
+            return [self]
+        pair = supports.ends(support)
+        if pair is None or isinstance(supports.elementwise(support), supports.Span):
+            return None
+        if supports.equals(pair[0], -math.inf) or supports.equals(pair[1], math.inf):
+            return [Affine(jnp.log(jnp.abs(self.scale)), 1.0)]
+        return [Affine(0.0, self.sign)]
+
+
+class Power(Transform):
+    """y = x ** exponent, for positive x."""
+
+    exponent: Array
+    suffix = "power"
+    domain = constraints.positive
+    codomain = constraints.positive
+
+    def __post_init__(self) -> None:
+        self._set(exponent=_as_parameter(self.exponent))
+        _require_nonzero(self.exponent, "Power's exponent")
+
+    @property
+    def sign(self) -> Array:
+        return _sign(self.exponent)
+
+    @property
+    def label(self) -> str:
+        return f"Power({_show(self.exponent)})" if type(self) is Power else super().label
+
+    @staticmethod
+    def _raise(x: Array, exponent: Array) -> tuple[Array, Array]:
+        log_x = jnp.log(x)
+        return finite_exp(exponent * log_x), jnp.log(jnp.abs(exponent)) + (exponent - 1) * log_x
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return self._raise(x, self.exponent)
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self._raise(y, 1 / self.exponent)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return np.broadcast_shapes(shape, np.shape(self.exponent))
+
+    def between_free(self, support: Constraint) -> list[Transform] | None:
+        return [Affine(0.0, self.exponent)] if supports.same(support, self.domain) else None
+
+
+class PrecisionToScale(Power):
+    """y = x ** -1/2: a precision, sampled as a standard deviation."""
+
+    suffix = "scale"
+
+    def __init__(self, *, name: str | None = None) -> None:
+        self._set(exponent=-0.5, name=name)
+
+
+class VarianceToScale(Power):
+    """y = x ** 1/2: a variance, sampled as a standard deviation."""
+
+    suffix = "scale"
+
+    def __init__(self, *, name: str | None = None) -> None:
+        self._set(exponent=0.5, name=name)

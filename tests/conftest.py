@@ -1,0 +1,49 @@
+import jax
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--posteriordb", help="a clone of posteriordb, for the tests that need one")
+
+
+@pytest.fixture
+def posteriordb(request):
+    return request.config.getoption("--posteriordb") or pytest.skip("needs --posteriordb")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=["float32", "float64"])
+def tolerance(request):
+    """Runs a test in both precisions."""
+    with jax.enable_x64(request.param == "float64"):
+        yield 1e-9 if request.param == "float64" else 2e-4
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_code():
+    """Thousands of live executables exhaust a process's memory maps."""
+    yield
+    jax.clear_caches()
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    pairs = [value for report in reports for key, value in report.user_properties if key == "pairs"]
+    if pairs:
+        exact, refused = map(sum, zip(*pairs))
+        terminalreporter.write_line(
+            f"{len(pairs)} distributions by built-in transforms: {exact} exact, {refused} refused"
+        )

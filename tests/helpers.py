@@ -1,0 +1,73 @@
+"""Small tools that many tests share."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from arviz_stats.base import array_stats
+from numpyro import handlers
+from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
+from numpyro.infer.util import log_density, potential_energy
+
+KEY = jax.random.PRNGKey(0)
+
+
+def one_site(distribution):
+    def model():
+        return numpyro.sample("x", distribution)
+
+    return model
+
+
+def logp(model, *args, **values):
+    """The log density at constrained values."""
+    return log_density(model, args, {}, jax.tree.map(jnp.asarray, values))[0]
+
+
+def free_logp(model, *args, **values):
+    """The log density that NUTS sees."""
+    return -potential_energy(model, args, {}, jax.tree.map(jnp.asarray, values))
+
+
+def trace(model, *args, **values):
+    return handlers.trace(handlers.substitute(handlers.seed(model, 0), values)).get_trace(*args)
+
+
+def run_nuts(model, *args, draws=4000, chains=1, method="sequential", **options):
+    mcmc = MCMC(
+        NUTS(model, **options),
+        num_warmup=500,
+        num_samples=draws,
+        num_chains=chains,
+        chain_method=method,
+        progress_bar=False,
+    )
+    mcmc.run(KEY, *args)
+    return mcmc
+
+
+def run_svi(model, guide, *args, steps=2000, particles=16):
+    rate = lambda i: 0.05 * 0.02 ** (i / steps)  # noqa: E731
+    svi = SVI(model, guide, numpyro.optim.Adam(rate), Trace_ELBO(particles))
+    return svi.run(KEY, steps, *args, progress_bar=False)
+
+
+def divergences(mcmc):
+    return int(mcmc.get_extra_fields()["diverging"].sum())
+
+
+def assert_mean(draws, expected):
+    """Within four Monte Carlo errors, for draws of shape (draw,) or (chain, draw)."""
+    draws = np.atleast_2d(np.asarray(draws, float))
+    error = float(array_stats.mcse(draws))
+    assert abs(draws.mean() - expected) < 4 * error, (draws.mean(), expected, error)
+
+
+def close(actual, expected, tolerance=2e-4):
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def perturbed(tree, size=0.3):
+    """`tree` with noise on every weight, so that no layer is the identity."""
+    rng = np.random.default_rng(0)
+    return jax.tree.map(lambda w: w + size * rng.normal(size=w.shape).astype(w.dtype), tree)
