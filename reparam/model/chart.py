@@ -14,7 +14,7 @@ from reparam.densities.pushforward import Pushforward, site_of
 from reparam.errors import ReparamError, at_site
 from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
 from reparam.model.sites import NewSite, send_enumerated_prior
-from reparam.model.survey import Survey
+from reparam.model.survey import Call, Survey
 from reparam.model.transport import Evidence, Transport, prior_of
 from reparam.pytree import Array, Record, Shape, static
 from reparam.transforms.stack import Stack
@@ -51,7 +51,7 @@ class Chart(Record):
     aliases: tuple[str, ...] = static()
 
     @classmethod
-    def plan(cls, found: Survey, precision: float = 1.0) -> "Chart":
+    def plan(cls, found: Survey, precision: float = 1.0, *, transport: bool = True) -> "Chart":
         """A chart with a transport on every site whose prior depends on other continuous latents."""
         sites = {name: found.sites[name] for name in found.names("latent")}
         if not sites:
@@ -59,6 +59,7 @@ class Chart(Record):
         discrete = set(found.names("discrete"))
         size = {name: math.prod(site.free_shape) for name, site in sites.items()}
         moved = [n for n, s in sites.items() if s.transport and s.parents and not s.parents & discrete]
+        moved = moved if transport else []
         slots, evidence = [], {}
         for name, site in sites.items():
             kind = site.transport if name in moved else None
@@ -165,6 +166,10 @@ class Placement(Messenger):
         require_all(self.chart, self.placed)
         return result
 
+    def run_hidden(self, model: Callable[[], Any], values: dict[str, Array] | None = None) -> None:
+        """Run `model` unseen by any active handler, with `values` for sites outside the chart."""
+        Call(self.execute, (model,), {}).trace(values or {})
+
     def vector(self, level: str) -> Array:
         """All sites' `w` or `u`."""
         return self.chart.join({name: getattr(placed, level) for name, placed in self.placed.items()})
@@ -191,13 +196,13 @@ class Placement(Messenger):
         w = u = now(self.given[slot.name])
         if slot.kind is None:
             x, log_det = free.inverse_and_log_det(u)
-            return Placed(w, u, x, Pushforward(fn, free).log_prob(u), log_det, jnp.ones(()))
+            return Placed(w, u, x, Pushforward(fn, free).log_prob(u), log_det, jnp.ones_like(u))
         prior = prior_of(site["fn"])
         if prior is None or prior.kind != slot.kind:
             raise ReparamError("its prior's family has changed. Fit the coordinates again.")
         evidence = self.chart.evidence[slot.name]
         features = jnp.concatenate([jnp.zeros(0), *(jnp.ravel(self._known(n)) for n in slot.features)])
-        per_element = {k: now(getattr(evidence, k)) for k in ("precision", "mean", "slopes", "pulls")}
+        per_element = {k: now(getattr(evidence, k)) for k in ("precision", "mean", "slopes", "pulls", "anchors")}
         neighbours = [now(self._known(name)) for name in slot.neighbours]
         transport = Transport(prior, *evidence.replace(**per_element).at(features, neighbours), evidence.active)
         if self.level != "w":

@@ -72,10 +72,11 @@ class SiteInfo(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """A model's sites in order, and the full size of each subsampled plate."""
+    """A model's sites in order, the full size of each subsampled plate, and its parameters."""
 
     sites: dict[str, SiteInfo]
     subsampled: dict[str, int]
+    params: list[str]
 
     def names(self, *kinds: str) -> list[str]:
         """The sites of these kinds."""
@@ -137,7 +138,7 @@ def _describe(site: Message) -> SiteInfo:
 
 def survey(call: Call, *, dependencies: bool = True) -> Survey:
     """Trace `call` abstractly. Without `dependencies`, they are found only for discrete latents."""
-    found = Survey({}, {})
+    found = Survey({}, {}, [])
 
     def look() -> dict[str, Array]:
         model = handlers.substitute(handlers.seed(call, 0), substitute_fn=init_to_feasible)
@@ -145,6 +146,8 @@ def survey(call: Call, *, dependencies: bool = True) -> Survey:
         for name, site in trace.items():
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
                 found.subsampled[name] = site["args"][0]
+            elif site["type"] == "param":
+                found.params.append(name)
             elif site["type"] in ("sample", "deterministic") and _is_array(site["value"]):
                 with at_site(name):
                     found.sites[name] = _describe(site)

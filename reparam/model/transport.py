@@ -6,6 +6,7 @@ with `q = 1 + k s^2`. Non-centering is `k = 0` and centering is the limit of lar
 `k` give a bijection, so they affect speed and never the answer.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -85,9 +86,10 @@ def prior_of(fn: dist.Distribution) -> Prior | None:
 class Evidence(Record):
     """The pseudo-observations of one site.
 
-    Their mean is linear in global latents and in earlier sites of the same shape. Their variance
-    has `FACTORS` factors `1 - share + share * exp(rate . globals)`, which covers an unknown noise
-    scale and the scale of the next level down.
+    Their mean is linear in the features (global latents, from `center`) and the neighbours (the
+    same element of earlier sites, from `anchors`). Their variance has `FACTORS` factors
+    `1 - share + share * exp(rates . those)`, which cover an unknown noise scale and the scale of
+    the next level down.
     """
 
     precision: Array
@@ -95,6 +97,7 @@ class Evidence(Record):
     slopes: Array
     pulls: Array
     center: Array
+    anchors: Array
     rates: Array
     shares: Array
     # At zero the site is left alone.
@@ -111,23 +114,28 @@ class Evidence(Record):
             np.zeros((*shape, features)),
             np.zeros((*shape, neighbours)),
             np.zeros(features),
-            np.zeros((FACTORS, features)),
+            np.zeros((*shape, neighbours)),
+            np.zeros((FACTORS, features + neighbours)),
             np.zeros(FACTORS),
             np.ones(()),
         )
 
-    def strength(self, features: Array) -> Array:
-        """The factor on every precision, for globals on the last axis. NumPy stays NumPy."""
+    def strength(self, features: Array, neighbours: Array) -> Array:
+        """The factor on each precision, for centred inputs on the last axis. NumPy stays NumPy."""
         xp = np if isinstance(features, np.ndarray) else jnp
-        growth = xp.exp(xp.clip((features - self.center) @ self.rates.T, -20.0, 20.0))
-        return 1 / xp.prod(1 - self.shares + self.shares * growth, axis=-1)
+        count = features.shape[-1]
+        exponent = features @ self.rates[:, :count].T
+        if neighbours.shape[-1] and self.precision.ndim == self.mean.ndim:
+            exponent = exponent + neighbours @ self.rates[:, count:].T
+        variance = 1 - self.shares + self.shares * xp.exp(xp.clip(exponent, -20.0, 20.0))
+        return 1 / math.prod(variance[..., i] for i in range(FACTORS))
 
     def at(self, features: Array, neighbours: list[Array]) -> tuple[Array, Array]:
         """The mean and the precision, given the other latents."""
-        mean = self.mean + self.slopes @ (features - self.center)
-        for i, neighbour in enumerate(neighbours):
-            mean = mean + self.pulls[..., i] * neighbour
-        return mean, self.precision * self.strength(features)
+        features = features - self.center
+        beside = jnp.stack(neighbours, -1) - self.anchors if neighbours else self.anchors
+        mean = self.mean + self.slopes @ features + (self.pulls * beside).sum(-1)
+        return mean, self.precision * self.strength(features, beside)
 
 
 class Moved(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
@@ -11,7 +12,7 @@ from reparam.densities.pushforward import site_of
 from reparam.errors import ReparamError
 from reparam.model.chart import Chart, Placement, require_all, require_fit
 from reparam.model.handler import Plain
-from reparam.model.internals import Message, Outside, make_deterministic, sample_message
+from reparam.model.internals import Message, Outside, make_deterministic, only, sample_message
 from reparam.model.sites import Carrier
 from reparam.model.survey import Call
 from reparam.pytree import Array
@@ -33,12 +34,23 @@ class _FromPrior(Messenger):
             return
         x = as_float(Outside.of(self).draw(msg) if msg["value"] is None else msg["value"])
         require_fit(self.slots[msg["name"]], x.shape)
-        self.free[msg["name"]] = free_map(site_of(msg["fn"])[1].support)(x)
+        self.free[msg["name"]] = _unconstrained(msg, x)
         make_deterministic(msg, x)
 
     def postprocess_message(self, msg: Message) -> None:
         if msg["type"] in ("param", "plate") or (msg["type"] == "sample" and not msg["is_observed"]):
             self.others[msg["name"]] = msg["value"]
+
+
+def free_values(chart: Chart, model: Callable[[], Any]) -> dict[str, Array]:
+    """The unconstrained value of each site in a run of `model`, which seeds or sets them itself."""
+    with only([]):
+        trace = handlers.trace(model).get_trace()
+    return {slot.name: _unconstrained(trace[slot.name], trace[slot.name]["value"]) for slot in chart.slots}
+
+
+def _unconstrained(site: Message, x: Array) -> Array:
+    return free_map(site_of(site["fn"])[1].support)(x)
 
 
 class Transported:
@@ -76,7 +88,7 @@ class Transported:
                 result = call()
             require_all(chart, prior.free)
             placement = Placement(chart, prior.free, "u")
-            Call(placement.execute, (call,), {}).trace(prior.others)
+            placement.run_hidden(call, prior.others)
             drawn, log_det = self.transform.forward_and_log_det(placement.vector("w"))
             log_det = -log_det
         else:

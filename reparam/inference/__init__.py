@@ -1,0 +1,1 @@
+"""The guide, the mode, and conversion to ArviZ."""

@@ -1,0 +1,47 @@
+"""Choosing the step size by measured efficiency.
+
+NUTS doubles its path, so the cost of a draw jumps as the step size changes. The best step is seldom
+the one that gives a set acceptance rate.
+"""
+
+import numpy as np
+
+from reparam.tuning.engine import Draws
+
+_RUNGS = np.log([0.55, 0.68, 0.82, 1.0, 1.15])
+LADDER_DRAWS = 150
+DEBUG = False
+
+
+def ladder(log_step: float, chain: int) -> np.ndarray:
+    """Log step sizes around `log_step`, which take turns."""
+    return log_step + _RUNGS[(np.arange(LADDER_DRAWS) + chain) % len(_RUNGS)]
+
+
+def _effective_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Effective draws per draw for each column, if the chain were autoregressive."""
+    variance = (before.var(0) + after.var(0)) / 2 + 1e-300
+    distance = np.clip(np.mean((after - before) ** 2, 0) / (2 * variance), 0.0, 1.5)
+    return distance / (2 - distance)
+
+
+def choose_step(draws: Draws) -> float:
+    """The step size on a ladder with the most effective draws per gradient, among the safe ones."""
+    before, after = draws.z[:, :-1], draws.z[:, 1:]
+    size, cost = draws.step_size[:, 1:], draws.n_steps[:, 1:]
+    diverging, accepted = draws.diverging[:, 1:], draws.acceptance_rate[:, 1:]
+    rungs = np.unique(size)
+    best, choice = 0.0, 0.8 * rungs[0]
+    for rung in rungs:
+        rows = size == rung
+        x, y = before[rows], after[rows]
+        # Long paths flatter the means, so the second moments must keep up.
+        means, squares = _effective_share(x, y), _effective_share(x**2, y**2)
+        share = min(1 / np.mean(1 / (means + 1e-9)), 5 / np.mean(1 / (squares + 1e-9)))
+        if DEBUG:
+            print("  rung", rung.round(3), "cost", cost[rows].mean().round(1), "acc", accepted[rows].mean().round(2), "low", (accepted[rows] < 0.2).mean().round(3), "div", diverging[rows].sum(), share.round(2), (1 / np.mean(1 / squares)).round(2), (1000 * share / cost[rows].mean()).round())
+        if diverging[rows].any() or accepted[rows].mean() < 0.65:
+            break
+        if share / cost[rows].mean() > 1.03 * best:
+            best, choice = share / cost[rows].mean(), rung
+    return float(choice)
