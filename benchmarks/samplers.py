@@ -42,9 +42,19 @@ class KeepWarmup(NUTS):
         return super().init(rng_key, WARMUP, *args, **kwargs)
 
 
+def replayed(model):
+    """Without a deterministic site, NumPyro reports draws with the first value of a moving bound."""
+
+    def wrapped(**kwargs):
+        model(**kwargs)
+        numpyro.deterministic("zero", 0.0)
+
+    return wrapped
+
+
 def run_numpyro(model, posterior, seed, spent=0, **options):
     mcmc = MCMC(
-        KeepWarmup(model, **options),
+        KeepWarmup(replayed(model), **options),
         num_warmup=0,
         num_samples=WARMUP + DRAWS,
         num_chains=CHAINS,
@@ -100,7 +110,7 @@ def run_nutpie(name, posterior, seed, adaptation):
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    info = initialize_model(jax.random.key(seed), posterior.model, model_kwargs=posterior.kwargs)
+    info = initialize_model(jax.random.key(seed), replayed(posterior.model), model_kwargs=posterior.kwargs)
     start, unravel = ravel_pytree(info.param_info.z)
     both = jax.jit(jax.value_and_grad(lambda x: -info.potential_fn(unravel(x))))
 

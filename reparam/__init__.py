@@ -1,7 +1,13 @@
 """Exact changes of variables for NumPyro models."""
 
+import importlib
+from typing import Any
+
 from reparam import flows
 from reparam.densities import pushforward, register_density
+from reparam.diagnostics.audit import audit
+from reparam.diagnostics.calibrate import calibrate
+from reparam.diagnostics.compare import compare
 from reparam.errors import ReparamError
 from reparam.inference.guide import AutoFlow
 from reparam.inference.mode import find_map
@@ -9,6 +15,25 @@ from reparam.inference.trees import to_arviz
 from reparam.model.apply import apply
 from reparam.model.explain import explain
 from reparam.model.init import init_to_value
-from reparam.transforms import *
+from reparam.transforms import (
+    Abs, Affine, Bijection, Branches, Exp, Joint, Log, Logit, NonCentered, Power,
+    PrecisionToScale, Softplus, Square, Stack, Transform, Unconstrain, VarianceToScale,
+    check_transform, register, registered,
+)  # fmt: skip
 from reparam.tuning.sampling import nuts
 from reparam.tuning.tuned import load, tune
+
+__all__ = [
+    "Abs", "Affine", "AutoFlow", "Bijection", "Branches", "Exp", "Joint", "Log", "Logit",
+    "NonCentered", "Power", "PrecisionToScale", "ReparamError", "Softplus", "Square", "Stack",
+    "Transform", "Unconstrain", "VarianceToScale", "apply", "audit", "calibrate",
+    "check_transform", "compare", "explain", "find_map", "flows", "init_to_value", "load", "nuts",
+    "pushforward", "register", "register_density", "registered", "to_arviz", "tune",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    # Importing matplotlib takes a second, so the figures wait until they are asked for.
+    if name == "plots":
+        return importlib.import_module("reparam.plots")
+    raise AttributeError(f"module 'reparam' has no attribute {name!r}")

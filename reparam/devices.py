@@ -22,6 +22,8 @@ class Spread:
         self._fn = fn
         self._x64 = jax.numpy.result_type(float) == np.float64
         self._devices = 1 if local else jax.device_count()
+        # How many calls run at once.
+        self.width = self._devices if self._devices > 1 else os.cpu_count() or 1
         self._example = jax.tree.map(jax.typeof, example)
         self._compiled: Any = None
         if self._devices == 1:
@@ -50,7 +52,7 @@ class Spread:
         def run(arguments: tuple) -> Any:
             return self._in_precision(lambda: jax.device_get(compiled(*arguments)))
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(self.width) as pool:
             return list(pool.map(run, calls))
 
     def _over_devices(self, calls: list[tuple]) -> list[Any]:

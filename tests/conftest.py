@@ -1,9 +1,11 @@
 import jax
-import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import HealthCheck, settings
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
+# The tests spend nearly all their time compiling small programs.
+jax.config.update("jax_disable_most_optimizations", True)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -47,3 +49,9 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(
             f"{len(pairs)} distributions by built-in transforms: {exact} exact, {refused} refused"
         )
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -3,8 +3,8 @@
 Parameters come on the axis before the elements: `(..., count, elements)`.
 """
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reparam.pytree import Array, Record, static
 
@@ -44,32 +44,33 @@ class SplineCurve(Record):
         """Widths, heights, and the slopes at the inner knots."""
         return 3 * self.bins - 1
 
-    def _sizes(self, raw: Array) -> Array:
-        weights = _positive(raw) ** 2
-        shares = weights / weights.sum(-2, keepdims=True)
+    def _bin(self, t: Array, raw: Array, *, inverse: bool) -> list[Array]:
+        """The corner, size and end slopes of the bin that holds `t`, measured from the lower bound."""
+        bins = self.bins
+        weights = _positive(raw[..., : 2 * bins, :]).reshape((*raw.shape[:-2], 2, bins, -1)) ** 2
+        # A product with a triangle of ones is far quicker than a cumulative sum.
+        running = jnp.einsum("ij,...jd->...id", np.tri(bins, dtype=raw.dtype), weights)
+        share = 2 * self.bound * 0.99 / running[..., -1, :]
         # A floor on every bin keeps the inverse well conditioned.
-        return 2 * self.bound * (0.99 * shares + 0.01 / self.bins)
+        floor = 2 * self.bound * 0.01 / bins
+        axis = int(inverse)
+        stops = running[..., axis, :-1, :] * share[..., axis, None, :] + floor * np.arange(1, bins)[:, None]
+        index = (stops <= t[..., None, :]).sum(-2, keepdims=True)
+        size, stop = (
+            jnp.take_along_axis(a, index[..., None, :, :], -2, mode="promise_in_bounds")[..., 0, :] * share
+            for a in (weights, running)
+        )
+        corner, size = stop - size + floor * index, size + floor
+        knots = jnp.concatenate([index, index + 1], -2)
+        slopes = jnp.take_along_axis(raw, jnp.minimum(knots + 2 * bins - 1, self.count - 1), -2, mode="promise_in_bounds")
+        slopes = _positive(jnp.where((knots > 0) & (knots < bins), slopes, 0.0))
+        return [part for pair in (corner, size, slopes) for part in jnp.unstack(pair, axis=-2)]
 
     def apply(self, x: Array, raw: Array, *, inverse: bool) -> tuple[Array, Array]:
         """The curve or its inverse at `x`, and the log of its slope there."""
-        bins = self.bins
-        widths, heights = self._sizes(raw[..., :bins, :]), self._sizes(raw[..., bins : 2 * bins, :])
         inside = jnp.abs(x) < self.bound
         t = jnp.where(inside, x, 0.0) + self.bound
-
-        # Masked sums pick the bin: on a CPU they beat a search and a gather, and so do their gradients.
-        stops = jnp.cumsum(jax.lax.stop_gradient(heights if inverse else widths), -2)
-        index = (stops[..., :-1, :] <= t[..., None, :]).sum(-2, keepdims=True)
-        order = jnp.arange(bins)[:, None]
-
-        def total(chosen: Array, values: Array) -> Array:
-            return jnp.where(chosen, values, 0.0).sum(-2)
-
-        left, bottom = total(order < index, widths), total(order < index, heights)
-        width, height = total(order == index, widths), total(order == index, heights)
-        knots = raw[..., 2 * bins :, :]
-        first = _positive(total(order[1:] == index, knots))
-        second = _positive(total(order[:-1] == index, knots))
+        left, bottom, width, height, first, second = self._bin(t, raw, inverse=inverse)
         mean = height / width
         bend = first + second - 2 * mean
         if inverse:

@@ -17,7 +17,7 @@ from reparam.errors import ReparamError
 from reparam.flows.distribution import weights_of
 from reparam.model.chart import Chart, Placement
 from reparam.model.survey import Call, survey
-from reparam.model.transported import Transported, free_values
+from reparam.model.transported import Transported, locate_in
 from reparam.pytree import Array, Shape
 from reparam.transforms.base import Transform
 from reparam.transforms.stack import Stack
@@ -73,9 +73,7 @@ class AutoFlow(AutoGuide):
 
         def start() -> Array:
             model = handlers.substitute(handlers.seed(call, init_key), substitute_fn=self.init_loc_fn)
-            placement = Placement(chart, free_values(chart, model), "u")
-            placement.run_hidden(call)
-            return placement.vector("w")
+            return locate_in(chart, call, model)
 
         self._loc, self._found, self._call = jax.jit(start)(), found, call
         self.prototype_trace = {}

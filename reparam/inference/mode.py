@@ -9,7 +9,7 @@ import numpy as np
 from numpyro import handlers
 
 from reparam.errors import ReparamError, require_counts
-from reparam.model.chart import Chart, Placement
+from reparam.model.chart import Chart
 from reparam.model.handler import Plain
 from reparam.model.survey import Call, log_joint, survey
 from reparam.pytree import Array
@@ -59,15 +59,10 @@ def find_map(
     found.require_whole_data("find_map")
     chart = Chart.plan(found, transport=False)
 
-    def values_at(u: Array) -> dict[str, Array]:
-        placement = Placement(chart, chart.split(u))
-        placement.run_hidden(call)
-        return {name: placed.x for name, placed in placement.placed.items()}
-
     @jax.jit
     @jax.value_and_grad
     def loss(u: Array) -> Array:
-        return -log_joint(handlers.substitute(call, values_at(u)), found)[0]
+        return -log_joint(handlers.substitute(call, chart.values(u, call)), found)[0]
 
     def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss(jnp.asarray(u))
@@ -98,7 +93,7 @@ def find_map(
             "may grow without limit, as in a centered hierarchy, or not be finite. Non-center the "
             "model and pass space='coordinates', or summarize posterior draws instead."
         )
-    trace = call.trace(values_at(jnp.asarray(u)))
+    trace = call.trace(chart.values(jnp.asarray(u), call))
     discrete = set(found.names("discrete"))
     names = found.names("latent", "deterministic")
     return {name: trace[name]["value"] for name in names if not found.sites[name].inputs & discrete}

@@ -100,6 +100,12 @@ class Chart(Record):
         """The vector with these parts."""
         return jnp.concatenate([jnp.ravel(parts[slot.name]) for slot in self.slots])
 
+    def values(self, vector: Array, model: Callable[[], Any]) -> dict[str, Array]:
+        """Each site's value, as `model` sees it, at this vector."""
+        placement = Placement(self, self.split(vector))
+        placement.run_hidden(model)
+        return {name: placed.x for name, placed in placement.placed.items()}
+
 
 class Placed(NamedTuple):
     """One site in one run: standardized (`w`), unconstrained (`u`) and as the model sees it (`x`)."""

@@ -42,11 +42,14 @@ class _FromPrior(Messenger):
             self.others[msg["name"]] = msg["value"]
 
 
-def free_values(chart: Chart, model: Callable[[], Any]) -> dict[str, Array]:
-    """The unconstrained value of each site in a run of `model`, which seeds or sets them itself."""
+def locate_in(chart: Chart, call: Call, fixed: Callable[[], Any]) -> Array:
+    """The chart's vector for one run of `fixed`, which is `call` with its latents seeded or set."""
     with only([]):
-        trace = handlers.trace(model).get_trace()
-    return {slot.name: _unconstrained(trace[slot.name], trace[slot.name]["value"]) for slot in chart.slots}
+        trace = handlers.trace(fixed).get_trace()
+    free = {slot.name: _unconstrained(trace[slot.name], trace[slot.name]["value"]) for slot in chart.slots}
+    placement = Placement(chart, free, "u")
+    placement.run_hidden(call)
+    return placement.vector("w")
 
 
 def _unconstrained(site: Message, x: Array) -> Array:

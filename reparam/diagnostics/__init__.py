@@ -1,0 +1,1 @@
+"""Finding a dropped or mistaken Jacobian."""

@@ -1,0 +1,232 @@
+"""Simulation-based calibration (Talts et al. 2018), compiled once and run in batches."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.infer import NUTS
+from numpyro.primitives import Messenger
+from tqdm.auto import tqdm
+
+from reparam.devices import Spread
+from reparam.diagnostics import figures
+from reparam.diagnostics.fits import element_names, make_svi
+from reparam.errors import ReparamError, require_counts, suggest
+from reparam.inference.trees import guide_draws
+from reparam.model.handler import Plain
+from reparam.model.internals import Message, Outside
+from reparam.model.survey import Call, Survey, survey
+from reparam.pytree import Array
+from reparam.tables import Report, Table
+
+_SHOWN = 20
+# The test's power against a shift, relative to the best possible: its Pitman efficiency.
+_EFFICIENCY = 0.9
+
+
+@dataclass(repr=False)
+class Calibration(Report):
+    """The rank of each true value among `num_draws` posterior draws, by replication."""
+
+    ranks: dict[str, np.ndarray]
+    # The ranks, spread evenly over (0, 1), and the Cramer-von Mises test of their uniformity.
+    uniforms: dict[str, np.ndarray]
+    p_values: dict[str, float]
+    failed: np.ndarray
+    diverged: np.ndarray
+    num_draws: int
+    alpha: float
+
+    @property
+    def p_value(self) -> float:
+        """The least p-value, corrected for the number of quantities."""
+        return min(1.0, min(self.p_values.values()) * len(self.p_values))
+
+    @property
+    def num_failed(self) -> int:
+        """How many fits were not finite or did not move. Their ranks are kept."""
+        return int(self.failed.sum())
+
+    @property
+    def ok(self) -> bool:
+        """Whether the ranks look uniform and every fit worked."""
+        return self.p_value >= self.alpha and not self.num_failed
+
+    @property
+    def detectable_shift(self) -> float:
+        """The bias, in posterior standard deviations, that would be found four times in five."""
+        from scipy.special import ndtri
+
+        z = ndtri(1 - self.alpha / len(self.p_values) / 2) + ndtri(0.8)
+        return float(z / math.sqrt(_EFFICIENCY * len(self.failed)))
+
+    @property
+    def verdict(self) -> str:
+        """The finding in plain words."""
+        count = len(self.failed)
+        if self.p_value < self.alpha:
+            text = f"Not calibrated: the ranks of {self._worst_first()[0]} are not uniform"
+        else:
+            text = "Inconclusive" if self.num_failed else "No miscalibration found"
+        text += f" (p = {self.p_value:.2g}, {count} replications)."
+        if self.num_failed:
+            text += f" {self.num_failed} of the fits failed, and their ranks are included."
+        return f"{text} A bias below {self.detectable_shift:.2f} posterior standard deviations could be missed."
+
+    def _worst_first(self) -> list[str]:
+        return sorted(self.p_values, key=self.p_values.__getitem__)
+
+    def table(self) -> Table:
+        from scipy.special import ndtri
+
+        rows = [(n, self.p_values[n], -float(ndtri(self.uniforms[n]).mean())) for n in self._worst_first()[:_SHOWN]]
+        notes = [f"{self.num_failed} fits failed, and {self.diverged.sum()} had divergences."]
+        return Table(self.verdict, ("quantity", "p-value", "bias / sd"), rows, notes)
+
+    def plot(self, most: int = 4) -> Any:
+        """ArviZ's rank ECDF for the least uniform quantities, as a matplotlib figure."""
+        title = f"{len(self.failed)} replications, {self.num_failed} failed"
+        return figures.rank_ecdf({name: self.uniforms[name] for name in self._worst_first()[:most]}, title)
+
+
+class _Forget(Messenger):
+    """Draws the named sites afresh, also inside `scan` and `cond`."""
+
+    def __init__(self, fn: Callable, names: Sequence[str]) -> None:
+        super().__init__(fn)
+        self.names = names
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "control_flow":
+            Outside([]).wrap_bodies(msg, lambda body: _Forget(body, self.names))
+        elif msg.get("is_observed") and msg["name"] in self.names:
+            # Data may be longer than its distribution's batch, which then repeats.
+            fn = msg["fn"]
+            batch = jnp.shape(msg["value"])[: jnp.ndim(msg["value"]) - fn.event_dim]
+            msg.update(fn=fn.expand(jnp.broadcast_shapes(batch, fn.batch_shape)), value=None, is_observed=False)
+
+
+def _data_sites(found: Survey, observed: Sequence[str] | None) -> list[str]:
+    """The sites to simulate, once it is sure that running the model forward draws from its prior."""
+    names = found.names("observed") if observed is None else list(observed)
+    if not names:
+        raise ReparamError("the model has no observed site. Pass its data, or name it with observed=.")
+    for name in set(names) - set(found.names("observed", "latent", "discrete")):
+        raise ReparamError(f"Site {name!r}: the model has no such sample site. {suggest(name, found.sites)}")
+    for name, site in found.sites.items():
+        if site.kind == "factor" or (site.kind == "observed" and site.inputs) or site.flat:
+            raise ReparamError(
+                f"Site {name!r}: a factor, an improper prior or a prior on a derived quantity "
+                "cannot be simulated. Pass the natural, proper model as simulator=."
+            )
+    return names
+
+
+def _by_mcmc(key: Array, call: Call, kernel: Callable, warmup: int, draws: int, thinning: int) -> tuple[dict, Array]:
+    sampler = kernel(call.model)
+    state = sampler.init(key, warmup, model_args=call.args, model_kwargs=call.kwargs)
+
+    def step(state: Any, _: None) -> tuple[Any, tuple]:
+        state = sampler.sample(state, call.args, call.kwargs)
+        return state, (getattr(state, sampler.sample_field), getattr(state, "diverging", False))
+
+    z, diverging = jax.lax.scan(step, state, length=warmup + draws * thinning)[1]
+    kept = jax.tree.map(lambda x: x[warmup + thinning - 1 :: thinning], z)
+    return jax.vmap(sampler.postprocess_fn(call.args, call.kwargs))(kept), diverging[warmup:].any()
+
+
+def _by_svi(key: Array, call: Call, guide: Callable, steps: int, draws: int) -> tuple[dict, Array]:
+    svi = make_svi(call.model, guide, steps)
+    first, second = jax.random.split(key)
+    result = svi.run(first, steps, *call.args, progress_bar=False, stable_update=True, **call.kwargs)
+    latents = guide_draws(second, svi.guide, result.params, call, draws)
+
+    def complete(values: dict[str, Array]) -> dict[str, Array]:
+        trace = call.trace(result.params | values)
+        return {name: site["value"] for name, site in trace.items() if site["type"] in ("sample", "deterministic")}
+
+    return jax.vmap(complete)(latents), jnp.array(False)
+
+
+def calibrate(
+    rng_key: Array,
+    model: Callable,
+    *,
+    simulator: Callable | None = None,
+    observed: Sequence[str] | None = None,
+    guide: Callable | None = None,
+    kernel: Callable = NUTS,
+    num_replications: int = 300,
+    batch_size: int = 25,
+    num_draws: int = 63,
+    num_warmup: int = 200,
+    thinning: int = 5,
+    num_steps: int = 1500,
+    alpha: float = 0.01,
+    progress_bar: bool = True,
+    model_args: tuple = (),
+    model_kwargs: dict[str, Any] | None = None,
+) -> Calibration:
+    """Draw latents and data from the prior, fit `model`, and test the ranks of the true values.
+
+    The observed sites, or those in `observed`, are simulated by `simulator`, which by default is
+    the model itself. Fits use `kernel(model)`, or SVI if `guide` is an autoguide class.
+    """
+    from scipy.stats import cramervonmises
+
+    require_counts(
+        num_replications=num_replications, batch_size=batch_size, num_draws=num_draws,
+        num_warmup=num_warmup, thinning=thinning, num_steps=num_steps,
+    )  # fmt: skip
+    if num_replications < 2:
+        raise ReparamError("one replication cannot test anything. Pass a few hundred.")
+    call = Call.of(model, model_args, model_kwargs)
+    source = Call.of(simulator or model, model_args, model_kwargs).under(Plain)
+    found, fitted = survey(source), survey(call, dependencies=False)
+    fitted.require_whole_data("calibrate")
+    data = _data_sites(found, observed)
+    latents = [name for name in found.names("latent") if name not in data]
+    for name in {*latents, *data} - set(fitted.sites):
+        raise ReparamError(f"Site {name!r}: the simulator has it and the model does not. Add a deterministic site.")
+
+    def replicate(seed: Array) -> tuple[dict[str, Array], Array, Array]:
+        first, second = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        truth = source.under(_Forget, names=data).trace({}, first)
+        given = call.under(handlers.condition, data={name: truth[name]["value"] for name in data})
+        if guide is None:
+            draws, diverged = _by_mcmc(second, given, kernel, num_warmup, num_draws, thinning)
+        else:
+            draws, diverged = _by_svi(second, given, guide, num_steps, num_draws)
+        values = [draws[name] for name in latents] + [truth[name]["value"] for name in (*latents, *data)]
+        finite = jnp.array([jnp.isfinite(x).all() for x in values]).all()
+        moved = jnp.array([(draws[name] != draws[name][0]).any() for name in latents]).any()
+        counts = {n: ((draws[n] < truth[n]["value"]).sum(0), (draws[n] == truth[n]["value"]).sum(0)) for n in latents}
+        return counts, ~(finite & moved), diverged  # type: ignore[return-value]
+
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
+    jitter_seed = rng.integers(2**32)
+    batch_size = min(batch_size, num_replications)
+    seeds = rng.integers(2**32, size=(-(-num_replications // batch_size), batch_size, 2), dtype=np.uint32)
+    run = Spread(jax.vmap(replicate), seeds[0])
+    parts = []
+    with tqdm(total=num_replications, desc="calibrating", disable=not progress_bar) as bar:
+        for start in range(0, len(seeds), run.width):
+            parts += run([(batch,) for batch in seeds[start : start + run.width]])
+            bar.update(min(len(parts) * batch_size, num_replications) - bar.n)
+    counts, failed, diverged = jax.tree.map(lambda *x: np.concatenate(x)[:num_replications], *parts)
+
+    rng = np.random.default_rng(jitter_seed)
+    ranks, uniforms = {}, {}
+    for site in latents:
+        below, tied = (count.reshape(num_replications, -1).T for count in counts[site])
+        for name, rank, ties in zip(element_names(site, found.sites[site].shape), below, tied):
+            # Ties, as at the fixed elements of a Cholesky factor, are broken at random.
+            ranks[name] = rank + rng.integers(ties + 1)
+            uniforms[name] = (ranks[name] + rng.uniform(size=num_replications)) / (num_draws + 1)
+    p_values = {name: float(cramervonmises(u, "uniform").pvalue) for name, u in uniforms.items()}
+    return Calibration(ranks, uniforms, p_values, failed, diverged, num_draws, alpha)

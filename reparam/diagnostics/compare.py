@@ -1,0 +1,247 @@
+"""The same model with and without the Jacobian."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpyro import handlers
+from numpyro.infer import MCMC, NUTS
+
+from reparam.diagnostics import figures
+from reparam.diagnostics.fits import element_names, make_svi
+from reparam.diagnostics.propriety import improper_sites
+from reparam.errors import ReparamError, require_counts
+from reparam.inference.health import assess
+from reparam.inference.trees import label, to_arviz
+from reparam.model.apply import Spec, apply
+from reparam.model.handler import Plain
+from reparam.model.survey import Call, Survey, log_joint, survey
+from reparam.pytree import Array
+from reparam.tables import Report, Table
+
+# A shift of this many Monte Carlo errors is real, and a Pareto k above this is unreliable.
+_SIGNIFICANT, _HIGH_K = 4.0, 0.7
+_SHOWN = 20
+
+
+class Shift(NamedTuple):
+    """One quantity's posterior mean, both ways. An improper target has none, so those are None."""
+
+    site: str
+    index: int
+    quantity: str
+    correct: float
+    dropped: float | None
+    in_sd: float | None
+    in_mcse: float | None
+
+
+@dataclass(repr=False)
+class Comparison(Report):
+    """What dropping the Jacobian does, and which of the usual diagnostics notice.
+
+    `correct` and `dropped` are the `DataTree`s. `shifts` has the largest first.
+    """
+
+    correct: Any
+    dropped: Any
+    shifts: list[Shift]
+    # For each diagnostic: its value in the correct run and in the other.
+    diagnostics: dict[str, tuple[float, float]]
+    noticed: list[str]
+    improper: list[str]
+    # That of the importance weights, if the wrong posterior was estimated by reweighting.
+    pareto_k: float | None
+    notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        """The finding in plain words."""
+        top = self.shifts[0]
+        if self.improper:
+            text = (
+                f"Without the Jacobian the target is improper: its density does not decay along "
+                f"{', '.join(self.improper)}. It has no mean, whatever a sampler returns."
+            )
+        elif abs(top.in_mcse or 0) > _SIGNIFICANT:
+            text = (
+                f"Dropping the Jacobian moves the mean of {top.quantity} by {top.in_sd:+.2f} "
+                f"posterior standard deviations, or {abs(top.in_mcse or 0):.0f} Monte Carlo errors."
+            )
+        else:
+            return f"No mean moves by more than {_SIGNIFICANT:.0f} Monte Carlo errors in this run."
+        if self.noticed:
+            return f"{text} Noticed by: {', '.join(self.noticed)}."
+        return f"{text} None of the usual diagnostics noticed." if self.diagnostics else text
+
+    def table(self) -> Table:
+        rows = [["none" if cell is None else cell for cell in shift[2:]] for shift in self.shifts[:_SHOWN]]
+        notes = [f"{name}: {a:.4g} correct, {b:.4g} dropped." for name, (a, b) in self.diagnostics.items()]
+        if len(self.shifts) > _SHOWN:
+            notes.append(f"{len(self.shifts) - _SHOWN} smaller shifts are in .shifts.")
+        columns = ("quantity", "correct mean", "dropped mean", "shift / sd", "shift / MCSE")
+        return Table(self.verdict, columns, rows, notes + self.notes)
+
+    def plot(self, most: int = 4) -> Any:
+        """Both posteriors of the quantities that move most, as a matplotlib figure."""
+        runs = {"with the Jacobian": self.correct, "without it": self.dropped}
+        if self.improper:
+            del runs["without it"]
+        return figures.overlay(
+            {
+                run: {s.quantity: _elements(tree, s.site)[s.index] for s in self.shifts[:most]}
+                for run, tree in runs.items()
+            },
+            "Without the Jacobian there is no posterior to draw" if self.improper else "",
+        )
+
+
+def _elements(tree: Any, site: str) -> np.ndarray:
+    """A site's draws, by element, chain and draw."""
+    x = tree["posterior"][label(site)].values.astype(float)
+    return np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0)
+
+
+def _smoothed(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Normalized Pareto-smoothed weights, and k."""
+    from arviz_stats.base import array_stats
+
+    flat = np.nan_to_num(log_weights.ravel().astype(float), nan=-1e30)
+    # ArviZ raises if the largest weights are all equal, and negates its input.
+    if np.ptp(np.sort(flat)[-max(len(flat) // 50, 5) :]) < 1e-4:
+        smoothed, k = flat, 0.0
+    else:
+        smoothed, k = array_stats.psislw(-flat)
+    weights = np.exp(smoothed - smoothed.max())
+    return (weights / weights.sum()).reshape(log_weights.shape), float(k)
+
+
+def _loo_k(tree: Any) -> float:
+    arrays = tree["log_likelihood"].values() if "log_likelihood" in tree.children else ()
+    columns = [c for a in arrays for c in a.values.reshape(a.shape[0] * a.shape[1], -1).T]
+    worst = sorted(columns, key=np.std)[-200:]
+    return max((_smoothed(-column)[1] for column in worst), default=np.nan)
+
+
+def _usual(trees: tuple[Any, Any], names: list[str], *, chains: bool) -> tuple[dict, list[str], list[str]]:
+    """The diagnostics of both runs, those that only the wrong run trips, and notes."""
+    values: dict[str, Any] = {}
+    noticed, notes = [], []
+    if chains:
+        right, wrong = (assess(tree, names) for tree in trees)
+        values = dict(zip(("R-hat", "ESS", "divergences", "BFMI"), zip(right, wrong)))
+        noticed = [name for name in wrong.alarms if name not in right.alarms]
+        notes = [] if right.ok else [f"With the Jacobian: {right.verdict}"]
+    ks = values["LOO Pareto k"] = tuple(map(_loo_k, trees))
+    noticed += ["LOO Pareto k"] if ks[0] <= _HIGH_K < ks[1] else []
+    return {name: pair for name, pair in values.items() if not np.isnan(pair[0])}, noticed, notes
+
+
+def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Survey) -> list[Shift]:
+    from arviz_stats.base import array_stats
+
+    shifts = []
+    for site in plain.names("latent", "deterministic"):
+        if label(site) not in correct["posterior"]:
+            continue
+        right, names = _elements(correct, site), element_names(site, plain.sites[site].shape)
+        wrong = _elements(dropped, site) if dropped is not None else right
+        for i in np.flatnonzero(right.std((1, 2)) > 0):
+            x = right[i]
+            if dropped is None:
+                shifts.append(Shift(site, int(i), names[i], x.mean(), None, None, None))
+                continue
+            if weights is None:
+                y = wrong[i]
+                mean, error = y.mean(), np.hypot(array_stats.mcse(x), array_stats.mcse(y))
+            else:
+                # Both means come from the same draws, so take the error of their difference.
+                mean = (weights * x).sum()
+                error = array_stats.mcse(weights * x.size * (x - mean) - x) + 1e-9 * x.std()
+            move = mean - x.mean()
+            shifts.append(Shift(site, int(i), names[i], *map(float, (x.mean(), mean, move / x.std(), move / error))))
+    return sorted(shifts, key=lambda shift: -abs(shift.in_mcse or 0))
+
+
+def _resampled(key: Array, tree: Any, weights: np.ndarray) -> Any:
+    rows = np.asarray(jax.random.choice(key, weights.size, (weights.size,), p=weights.ravel()))
+    posterior = tree["posterior"].to_dataset()
+    data = {n: a.values.reshape(-1, *a.shape[2:])[rows].reshape(a.shape) for n, a in posterior.items()}
+    return type(tree).from_dict({"posterior": posterior.copy(data=data)})
+
+
+def compare(
+    rng_key: Array,
+    model: Callable,
+    spec: Spec,
+    *,
+    jacobian: bool | Spec = False,
+    guide: Callable | None = None,
+    reweight: bool = False,
+    num_chains: int = 4,
+    num_warmup: int = 500,
+    num_samples: int = 1000,
+    num_steps: int = 3000,
+    target_accept_prob: float = 0.9,
+    progress_bar: bool = True,
+    model_args: tuple = (),
+    model_kwargs: dict[str, Any] | None = None,
+) -> Comparison:
+    """Fit `apply(model, spec)` with the Jacobian, and again with the given `jacobian`.
+
+    It uses NUTS, or `num_steps` of SVI if `guide` is an autoguide class. With `reweight`, the
+    wrong posterior is estimated from the correct run by Pareto-smoothed importance sampling.
+    """
+    require_counts(num_chains=num_chains, num_warmup=num_warmup, num_samples=num_samples, num_steps=num_steps)
+    right, wrong = (Call.of(apply(model, spec, jacobian=j), model_args, model_kwargs) for j in (True, jacobian))
+    rules = [rule for rule in wrong.model.rules.values() if not rule.keep]  # type: ignore[attr-defined]
+    found, plain = survey(right, dependencies=False), survey(right.under(Plain), dependencies=False)
+    owners = {name: ", ".join(rule.sites) for rule in rules for name in rule.names if name in found.sites}
+    if not owners:
+        raise ReparamError("no Jacobian is dropped, so there is nothing to compare. Register a latent site.")
+
+    def fit(key: Array, call: Call) -> Any:
+        if guide is None:
+            kernel = NUTS(call.model, target_accept_prob=target_accept_prob)
+            sizes = {"num_warmup": num_warmup, "num_samples": num_samples, "num_chains": num_chains}
+            mcmc = MCMC(kernel, chain_method="vectorized", progress_bar=progress_bar, **sizes)
+            mcmc.run(key, *call.args, extra_fields=("energy", "num_steps"), **call.kwargs)
+            return to_arviz(mcmc)
+        svi = make_svi(call.model, guide, num_steps)
+        result = svi.run(key, num_steps, *call.args, progress_bar=progress_bar, stable_update=True, **call.kwargs)
+        options = {"num_samples": num_chains * num_samples, "model_args": call.args, "model_kwargs": call.kwargs}
+        return to_arviz(result, svi.guide, model=call.model, rng_key=key, **options)  # type: ignore[arg-type]
+
+    first, second = jax.random.split(rng_key)
+    correct = fit(first, right)
+    draws = {}
+    for name in found.names("latent"):
+        group = "coordinates" if found.sites[name].role == "new" else "posterior"
+        draws[name] = correct[group][label(name)].values.reshape(-1, *found.sites[name].shape)
+    rows = np.linspace(0, num_chains * num_samples - 1, 5).astype(int)
+    starts = [{name: x[row] for name, x in draws.items()} for row in rows]
+    improper = list(dict.fromkeys(owners[name] for name in improper_sites(wrong, list(owners), starts)))
+
+    weights = k = None
+    if reweight:
+
+        def log_ratio(values: dict[str, Array]) -> Array:
+            a, b = (log_joint(handlers.substitute(call, values), found)[0] for call in (wrong, right))
+            return a - b
+
+        sizes = correct["posterior"].sizes
+        weights, k = _smoothed(np.asarray(jax.jit(lambda d: jax.lax.map(log_ratio, d))(draws)).reshape(sizes["chain"], -1))
+        dropped = _resampled(second, correct, weights)
+        diagnostics, noticed = {}, []
+        notes = [f"The wrong posterior is estimated by reweighting, with Pareto k {k:.2f}."]
+        if k > _HIGH_K:
+            notes.append("That k is too high to trust the shifts. Run again with reweight=False.")
+    else:
+        dropped = fit(second, wrong)
+        diagnostics, noticed, notes = _usual((correct, dropped), plain.names("latent"), chains=guide is None)
+    if guide is not None:
+        notes.append("Monte Carlo errors cover the guide's draws, and not its approximation or fit.")
+    shifts = _shifts(correct, None if improper else dropped, weights, plain)
+    return Comparison(correct, dropped, shifts, diagnostics, noticed, improper, k, notes)

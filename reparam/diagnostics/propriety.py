@@ -1,0 +1,85 @@
+"""Probing a target's tails for infinite mass, which no run of a sampler reliably shows."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from reparam.model.chart import Chart, Placement, density_of
+from reparam.model.survey import Call, log_joint, survey
+from reparam.model.transported import locate_in
+from reparam.pytree import Array
+
+_DISTANCES = np.arange(0.0, 30.5, 0.5)
+_JITTER = np.array([0.0, -0.01, 0.01])
+_MOST_ELEMENTS = 4
+# A log density that falls more slowly than this, per unit of the coordinate, counts as level.
+_LEVEL = 2e-3
+
+
+def _directions(chart: Chart, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    indices = chart.split(np.arange(chart.dim))
+    for name in names:
+        own = indices[name].ravel()
+        chosen = np.unique(np.linspace(0, len(own) - 1, _MOST_ELEMENTS).astype(int))
+        for elements in [*own[chosen], *([own] if len(own) > 1 else [])]:
+            axis = np.isin(np.arange(chart.dim), elements).astype(float)
+            yield from ((name, axis), (name, -axis))
+
+
+def _fails_to_decay(log_density: np.ndarray, values: np.ndarray) -> bool:
+    """Judge one ray, as far along as the arithmetic can be trusted."""
+    f, roughness = log_density[:, 0], np.abs(log_density @ [-2, 1, 1])
+    # Once the model's values stop changing, a level density is only an artefact of rounding.
+    moving = np.append(True, np.diff(values, axis=0).any(1))
+    trusted = int(np.cumprod(moving & (roughness < 0.01 + 1e-5 * np.abs(f))).sum())
+    if trusted < 10:
+        return False
+    span = trusted // 6
+    ends = f[trusted - 1 - span * np.arange(3, -1, -1)]
+    slopes = np.diff(ends) / _DISTANCES[span]
+    first, second = np.diff(slopes)
+    noise = 1e-4 + 4 * roughness[trusted - 1 - 3 * span : trusted].max() / _DISTANCES[span]
+    if abs(second) <= noise:
+        return bool(slopes[-1] > -_LEVEL - noise)
+    if abs(second) > 0.8 * abs(first):
+        return bool(second > 0 and slopes[-1] > 0)
+    # The slope is converging geometrically, so extrapolate to its limit.
+    return bool(slopes[-1] + second**2 / (first - second) > -_LEVEL - noise)
+
+
+def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]]) -> list[str]:
+    """Those of the latent `names` along which the density does not decay, from most `starts`.
+
+    Rays are followed with the other sites held still, and again with them non-centered, since a
+    hierarchy's infinite mass can lie down the neck of a funnel.
+    """
+    found = survey(call)
+    charts = [Chart.plan(found, transport=False), Chart.plan(found, precision=0.0)]
+    improper = []
+    for chart in charts[: 1 + bool(charts[1].evidence)]:
+
+        @jax.jit
+        def locate(values: dict[str, Array], chart: Chart = chart) -> Array:
+            return locate_in(chart, call, handlers.substitute(handlers.seed(call, 0), values))
+
+        def at(w: Array, chart: Chart = chart) -> tuple[Array, Array]:
+            log_density = log_joint(density_of(Placement(chart, chart.split(w)), call), found)[0]
+            trace = call.trace(chart.values(w, call))
+            own = [jnp.ravel(trace[n]["value"]) for n in chart.aliases]
+            return log_density, jnp.concatenate(own)
+
+        follow = jax.jit(lambda points, at=at: jax.lax.map(at, points))
+        origins = [np.asarray(locate(start)) for start in starts]
+        steps = (_DISTANCES[:, None] + _JITTER).reshape(-1, 1)
+        for name, direction in _directions(chart, names):
+            verdicts = []
+            for origin in origins if name not in improper else ():
+                log_density, values = map(np.asarray, follow(origin + steps * direction))
+                with np.errstate(all="ignore"):
+                    verdicts.append(_fails_to_decay(log_density.reshape(-1, 3).astype(float), values[::3]))
+            if sum(verdicts) > len(origins) / 2:
+                improper.append(name)
+    return improper

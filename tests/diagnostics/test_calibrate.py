@@ -1,0 +1,83 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+from numpyro.infer.autoguide import AutoNormal
+
+import reparam
+from reparam import ReparamError, apply
+from tests.diagnostics import corpus
+from tests.helpers import KEY
+
+
+def counts(y):
+    numpyro.sample("y", dist.Poisson(numpyro.sample("x", dist.Gamma(3, 1))), obs=y)
+
+
+def coin(y):
+    numpyro.sample("y", dist.Bernoulli(numpyro.sample("x", dist.Beta(2, 5))), obs=y)
+
+
+def noise(y):
+    numpyro.sample("y", dist.Normal(0, numpyro.sample("x", dist.Gamma(3, 2)) ** -0.5), obs=y)
+
+
+def calibrate(model, size=5, **options):
+    return reparam.calibrate(KEY, model, model_args=(jnp.zeros(size),), progress_bar=False, **options)
+
+
+@pytest.mark.parametrize(("model", "transform"), [(counts, "log"), (coin, "logit"), (noise, "precision_to_scale")])
+def test_conjugate_cases(model, transform):
+    assert calibrate(apply(model, {"x": transform})).ok
+    wrong = calibrate(apply(model, {"x": transform}, jacobian=False))
+    assert wrong.p_value < 0.001
+    assert "Not calibrated" in str(wrong)
+    assert wrong.ranks["x"].shape == (300,)
+
+
+def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
+    report = calibrate(apply(counts, {"x": "log"}, jacobian=False), 500, num_replications=100)
+    assert report.ok
+    assert report.detectable_shift == pytest.approx(0.36, abs=0.01)
+    assert report.plot().axes[0].get_title() == "x"
+
+
+@pytest.mark.parametrize("jacobian", [True, False])
+def test_an_autoguide(jacobian):
+    model = apply(noise, {"x": "precision_to_scale"}, jacobian=jacobian)
+    assert calibrate(model, guide=AutoNormal, num_steps=600, num_replications=200).ok == jacobian
+
+
+def test_failed_fits_are_counted_and_kept():
+    def fragile(y):
+        x = numpyro.sample("x", dist.Normal())
+        numpyro.sample("y", dist.Normal(jnp.where(x > 1, jnp.nan, x), 1), obs=y)
+
+    report = calibrate(fragile, num_replications=60, batch_size=16)
+    assert 2 < report.num_failed < 25
+    assert len(report.ranks["x"]) == 60
+    assert not report.ok
+    assert f"{report.num_failed} of the fits failed" in report.verdict
+
+
+def test_data_inside_scan_are_simulated():
+    def model(y):
+        x = numpyro.sample("x", dist.Normal())
+        scan(lambda _, y: (None, numpyro.sample("y", dist.Normal(x, 0.5), obs=y)), None, y)
+
+    report = calibrate(model, num_replications=100)
+    assert report.ok
+    assert np.ptp(report.ranks["x"]) > 50
+
+
+def test_a_hand_written_model_needs_a_simulator():
+    def by_hand():
+        s = corpus.flat("s", dist.constraints.positive)
+        numpyro.factor("prior", dist.Gamma(3, 2).log_prob(numpyro.deterministic("tau", s**-2)))
+        corpus.observe(s)
+
+    with pytest.raises(ReparamError, match=r"Site 's'.*simulator="):
+        reparam.calibrate(KEY, by_hand)
+    assert reparam.calibrate(KEY, by_hand, simulator=corpus.precision, progress_bar=False).p_value < 0.001
