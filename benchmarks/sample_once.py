@@ -11,34 +11,8 @@ from arviz_stats.base import array_stats
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
-from benchmarks.posteriors import POSTERIORS, reference_moments
+from benchmarks.posteriors import POSTERIORS, exact_moments, largest_error
 from benchmarks.samplers import CHAINS, SAMPLERS
-
-
-def exact_moments(name, posterior, database):
-    """{(site, index, power): (value, its Monte Carlo error)}, where they are known."""
-    if name == "funnel":
-        return {("v", 0, 1): (0.0, 0.0), ("v", 0, 2): (9.0, 0.0)}
-    if name == "ridge":
-        x = np.stack(np.meshgrid(*[np.linspace(-8, 8, 3201)] * 2, indexing="ij"))
-        y = posterior.kwargs["y"]
-        weights = np.exp(-((x**2).sum(0) + len(y) * (x[0] + x[1] ** 2 - y.mean()) ** 2) / 2)
-        return {("x", i, p): (np.average(x[i] ** p, weights=weights), 0.0) for i in (0, 1) for p in (1, 2)}
-    moments = {}
-    for power, statistic in enumerate(("mean_value", "mean_squared_value") if posterior.reference else (), 1):
-        for label, moment in reference_moments(database, posterior.reference, statistic).items():
-            site, _, index = label.rstrip("]").partition("[")
-            moments[site, int(index or 1) - 1, power] = moment
-    return moments
-
-
-def largest_error(draws, moments):
-    """The largest distance from a known moment, in Monte Carlo errors."""
-    errors = []
-    for (site, index, power), (value, error) in moments.items():
-        x = np.asarray(draws[site], float).reshape(*draws[site].shape[:2], -1)[..., index] ** power
-        errors.append(float(abs(x.mean() - value) / np.hypot(array_stats.mcse(x), error)))
-    return max(errors, default=None)
 
 
 def main(name, sampler, seed, database, precision):

@@ -16,6 +16,12 @@ def pytest_addoption(parser):
     parser.addoption("--posteriordb", help="a clone of posteriordb, for the tests that need one")
 
 
+def pytest_configure(config):
+    # The workers would otherwise each compile the same thousands of one-operation programs.
+    jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir(f"jax-{jax.__version__}")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 @pytest.fixture
 def posteriordb(request):
     return request.config.getoption("--posteriordb") or pytest.skip("needs --posteriordb")

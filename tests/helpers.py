@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from arviz_stats.base import array_stats
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
@@ -71,3 +72,16 @@ def perturbed(tree, size=0.3):
     """`tree` with noise on every weight, so that no layer is the identity."""
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda w: w + size * rng.normal(size=w.shape).astype(w.dtype), tree)
+
+
+EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+
+def schools(y=EFFECTS):
+    """Rubin's eight schools, with a prior on the precision. The scale's posterior mean is 5.420."""
+    mu = numpyro.sample("mu", dist.Normal(0, 5))
+    tau = numpyro.sample("tau", dist.Gamma(2, 50))
+    with numpyro.plate("school", 8):
+        theta = numpyro.sample("theta", dist.Normal(mu, tau**-0.5))
+        numpyro.sample("y", dist.Normal(theta, ERRORS), obs=y)

@@ -10,7 +10,6 @@ from reparam.tuning.engine import Draws
 
 _RUNGS = np.log([0.55, 0.68, 0.82, 1.0, 1.15])
 LADDER_DRAWS = 150
-DEBUG = False
 
 
 def ladder(log_step: float, chain: int) -> np.ndarray:
@@ -38,8 +37,6 @@ def choose_step(draws: Draws) -> float:
         # Long paths flatter the means, so the second moments must keep up.
         means, squares = _effective_share(x, y), _effective_share(x**2, y**2)
         share = min(1 / np.mean(1 / (means + 1e-9)), 5 / np.mean(1 / (squares + 1e-9)))
-        if DEBUG:
-            print("  rung", rung.round(3), "cost", cost[rows].mean().round(1), "acc", accepted[rows].mean().round(2), "low", (accepted[rows] < 0.2).mean().round(3), "div", diverging[rows].sum(), share.round(2), (1 / np.mean(1 / squares)).round(2), (1000 * share / cost[rows].mean()).round())
         if diverging[rows].any() or accepted[rows].mean() < 0.65:
             break
         if share / cost[rows].mean() > 1.03 * best:

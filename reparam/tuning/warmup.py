@@ -26,7 +26,6 @@ ITERATIONS = sum(_SOLO) + sum(_SHARED) + _SETTLE + LADDER_DRAWS
 _MOST_EXTRA_SOLO = 8
 _MOST_EXTRA_SHARED = 3
 _FLOW_ROUNDS = 4
-DEBUG = False
 
 
 def _pooled(*windows: Draws, skip: float = 0.0) -> np.ndarray:
@@ -77,8 +76,6 @@ class Warmup:
         ]
         draws, self.positions = self.engine.run(plans, self.positions, self.advance)
         self.log_steps = np.log(draws.step_size[:, length // 2 :] + 1e-30).mean(1, dtype=float)
-        if DEBUG:
-            print("window", length, self.fitted.misfit, "steps", draws.n_steps.mean(1).round(1), "eps", np.exp(self.log_steps).round(3), "div", draws.diverging.sum(1), "lp", draws.lp[:, -5:].mean(1).round())
         return draws
 
     def _arrive(self) -> Draws:
@@ -97,8 +94,6 @@ class Warmup:
             # Far wider than the estimate's error, so a chain this far behind is in no real mode.
             margin = 30 + self.chart.dim / 4
             behind = masses < masses.max() - margin
-            if DEBUG:
-                print("   masses", masses.round())
             if i >= len(_SOLO) - 1 and not behind.any() and masses.max() < before.max() + margin:
                 return draws
         leaders = np.flatnonzero(~behind)

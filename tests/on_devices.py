@@ -1,0 +1,43 @@
+"""Run by test_devices.py: `python -m tests.on_devices [ADDRESS PROCESS]`. Prints a line of JSON."""
+
+import json
+import sys
+
+import jax
+
+jax.config.update("jax_num_cpu_devices", 1 if sys.argv[1:] else 3)
+jax.config.update("jax_disable_most_optimizations", True)
+if sys.argv[1:]:
+    address, process = sys.argv[1:]
+    jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+
+
+def main():
+    import numpy as np
+    import numpyro
+    import numpyro.distributions as dist
+
+    import reparam
+    from reparam.devices import Spread
+    from tests.helpers import KEY, run_nuts
+
+    def counts():
+        numpyro.sample("y", dist.Poisson(numpyro.sample("x", dist.Gamma(3, 1))), obs=np.array([2, 4]))
+
+    model = reparam.apply(counts, {"x": "log"})
+    where = Spread(lambda _: jax.lax.axis_index("calls"), 0)([(0,)] * 4)
+    report = reparam.calibrate(KEY, model, num_replications=100, progress_bar=False)
+    result = {
+        "devices": [int(index) for index in where],
+        "nuts": reparam.nuts(KEY, model, progress_bar=False)["posterior"]["x"].values.tolist(),
+        "ranks": report.ranks["x"].tolist(),
+        "calibrated": report.ok,
+    }
+    if not sys.argv[1:]:
+        mcmc = run_nuts(model, draws=1000, chains=3, method="parallel")
+        result["parallel"] = reparam.to_arviz(mcmc)["posterior"]["x"].values.tolist()
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

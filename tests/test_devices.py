@@ -1,0 +1,55 @@
+"""The number of devices is fixed when JAX starts, so these tests start new processes."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.helpers import assert_mean
+
+
+def run(*argument_lists):
+    with ExitStack() as stack:
+        processes = []
+        for arguments in argument_lists:
+            command = [sys.executable, "-m", "tests.on_devices", *arguments]
+            process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        return [json.loads(process.communicate(timeout=300)[0].splitlines()[-1]) for process in processes]
+
+
+def check(result):
+    assert_mean(result["nuts"], 3.0)
+    assert len({chain[0] for chain in result["nuts"]}) == 4
+    assert len(result["ranks"]) == 100
+    assert result["calibrated"]
+
+
+def test_several_devices():
+    (result,) = run([])
+    check(result)
+    assert result["devices"] == [0, 1, 2, 0]
+    assert_mean(result["parallel"], 3.0)
+
+
+def test_two_processes():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    first, second = run([address, "0"], [address, "1"])
+    check(first)
+    assert first["devices"] == [0, 1, 0, 1]
+    assert first == second
+
+
+def test_importing_leaves_settings_and_slow_packages_alone():
+    code = (
+        "import sys, jax, numpyro; before = dict(jax.config.values); import reparam;"
+        "assert before == dict(jax.config.values);"
+        "assert not {'matplotlib', 'xarray', 'optax'} & set(sys.modules);"
+        "jax.config.update('jax_num_cpu_devices', 2); print(jax.device_count())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).strip() == b"2"

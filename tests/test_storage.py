@@ -1,0 +1,85 @@
+import json
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import reparam
+from reparam import ReparamError, flows
+from tests.flows.test_layers import LAYERS
+from tests.helpers import close, logp, perturbed, schools
+
+
+@pytest.fixture
+def saved(tmp_path):
+    flows.save(tmp_path / "flow", perturbed(flows.ElementwiseAffine(3)))
+    return tmp_path / "flow"
+
+
+def test_every_layer_round_trips(tmp_path):
+    layers = [perturbed(make(3), 0.05) for make in LAYERS.values()]
+    flow = reparam.Stack("precision_to_scale", "log", reparam.Affine(1, 2), layers, name="u")
+    flows.save(tmp_path / "flow.npz", flow)
+    loaded = reparam.load(tmp_path / "flow.npz")
+    assert (loaded.name, loaded.label) == ("u", flow.label)
+    run = jax.jit(lambda flow: flow.forward_and_log_det(jnp.array([0.5, 1.0, 2.0])))
+    for ours, original in zip(run(loaded), run(flow)):
+        np.testing.assert_array_equal(ours, original)
+
+
+def test_damage_anywhere_is_noticed_or_harmless(saved):
+    whole, original = saved.read_bytes(), flows.load(saved)
+    damaged = [whole[:cut] for cut in (0, 10, len(whole) // 2, len(whole) - 30)]
+    damaged += [whole[:i] + bytes([whole[i] ^ 0x55]) + whole[i + 1 :] for i in range(0, len(whole), 7)]
+    refused = 0
+    for content in damaged:
+        saved.write_bytes(content)
+        try:
+            loaded = flows.load(saved)
+        except ReparamError as error:
+            assert "damaged" in str(error)
+            refused += 1
+        else:
+            close((loaded.loc, loaded.log_scale), (original.loc, original.log_scale), 0)
+    assert refused > len(damaged) / 2
+
+
+def test_a_newer_version(tmp_path):
+    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "reparam", "version": 2}))
+    with pytest.raises(ReparamError, match="Upgrade"):
+        flows.load(tmp_path / "new.npz")
+
+
+def test_pickles_are_never_read(tmp_path):
+    np.savez(tmp_path / "pickled.npz", manifest=np.array({"version": 1}, object))
+    with pytest.raises(ReparamError, match="damaged"):
+        flows.load(tmp_path / "pickled.npz")
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    before = saved.read_bytes()
+    with pytest.raises(ReparamError, match="never code"):
+        flows.save(saved, reparam.Bijection(jnp.exp, jnp.log))
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ReparamError, match="No space"):
+        flows.save(saved, flows.HeavyTails(2))
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_files_of_format_1_still_open():
+    """The files were written by the first release, beside the values that it computed."""
+    folder = Path(__file__).parent / "data"
+    expected = json.loads((folder / "format_1.json").read_text())
+    flow = flows.load(folder / "flow_1.npz")
+    close(jax.jit(flows.FlowDistribution(flow).log_prob)(jnp.array([0.5, 1.0, 2.0])), expected["flow"], 1e-3)
+    tuned = reparam.load(folder / "tuned_1.npz", schools)
+    close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-1, 1, 10)), expected["tuned"], 1e-3)
+    assert "theta" in str(tuned.report)

@@ -1,0 +1,117 @@
+"""Any pseudo-observations give a bijection: checked with random ones, against autodiff."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers, plate, sample
+from numpyro.contrib.control_flow import cond, scan
+from numpyro.distributions import constraints
+from numpyro.infer.util import potential_energy
+
+import reparam
+from reparam.model.chart import Chart, Placement, density_of
+from reparam.model.survey import Call, log_joint, survey
+from tests.helpers import close
+
+
+def location_scale():
+    scale = sample("scale", dist.HalfCauchy())
+    with plate("outer", 2):
+        a = sample("a", dist.StudentT(3, 0, scale))
+        with plate("inner", 3):
+            sample("b", dist.LogNormal(a, scale))
+            sample("c", dist.Laplace(a, scale))
+
+
+def multivariate():
+    scale, factor = sample("scale", dist.HalfNormal()), sample("factor", dist.LKJCholesky(2))
+    with plate("group", 3):
+        sample("b", dist.MultivariateNormal(0.5, scale_tril=scale * factor))
+    sample("f", dist.MultivariateStudentT(4, jnp.zeros(9), scale * jnp.tri(9)))
+    sample("walk", dist.GaussianRandomWalk(scale, 4))
+
+
+def positive_and_bounded():
+    count = sample("count", dist.ImproperUniform(constraints.positive, (), ()))
+    sample("bounded", dist.Uniform(0, count))
+    with plate("group", 2):
+        sample("gamma", dist.Gamma(count, 2))
+        sample("beta", dist.Beta(count, 2))
+        sample("half", dist.HalfNormal(count))
+        sample("shares", dist.Dirichlet(count * jnp.ones(3)))
+
+
+def in_control_flow():
+    scale = sample("scale", dist.HalfNormal())
+
+    def step(previous, y):
+        with plate("i", 2):
+            x = sample("x", dist.Normal(0.8 * previous, scale))
+            sample("y", dist.Normal(x), obs=y)
+        return x, None
+
+    scan(step, jnp.zeros(2), jnp.arange(6.0).reshape(3, 2))
+    cond(True, lambda _: sample("c", dist.Normal(1.0, scale)), lambda _: sample("c", dist.Normal(2.0, scale)), None)
+
+
+def weighted():
+    scale = sample("scale", dist.HalfNormal())
+    with handlers.scale(scale=2.5), plate("i", 2):
+        sample("a", dist.Gamma(2, scale))
+        with handlers.mask(mask=np.array([True, False])):
+            sample("b", dist.Gamma(3, scale))
+
+
+def enumerated():
+    scale = sample("scale", dist.HalfNormal())
+    with plate("i", 2):
+        z = sample("z", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
+        sample("x", dist.Normal(2.0 * z, scale))
+        sample("free", dist.Normal(0, scale))
+
+
+MODELS = [location_scale, multivariate, positive_and_bounded, in_control_flow, weighted, enumerated]
+MODELS += [
+    reparam.apply(weighted, {"scale": "softplus", "b": "precision_to_scale"}),
+    reparam.apply(positive_and_bounded, {("count", "half"): reparam.Joint(
+        lambda c, h: (jnp.log(c), jnp.log(h / c)), lambda u, v: (jnp.exp(u), jnp.exp(u + v)), names=("u", "v")
+    ), "gamma": "log"}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
+def test_change_of_variables(model, x64):
+    call, rng = Call.of(model), np.random.default_rng(0)
+    found = survey(call)
+    chart = Chart.plan(found)
+
+    def shaken(evidence, active):
+        noise = {name: 0.3 * rng.normal(size=getattr(evidence, name).shape) for name in ("mean", "slopes", "pulls", "rates")}
+        return evidence.replace(shares=np.array([0.3, 1.0]), active=np.array(active), **noise)
+
+    plain = model
+    if found.names("discrete"):
+        from numpyro.contrib.funsor import enum
+
+        plain = enum(model, -2)
+
+    @jax.jit
+    def measure(chart, w):
+        def unconstrained(w, level="w"):
+            placement = Placement(chart, chart.split(w), level)
+            placement.run_hidden(call)
+            return placement.vector("u" if level == "w" else "w")
+
+        u = unconstrained(w)
+        ours = log_joint(density_of(Placement(chart, chart.split(w)), call), found)[0]
+        theirs = -potential_energy(plain, (), {}, chart.split(u), enum=plain is not model)
+        return ours, theirs + jnp.linalg.slogdet(jax.jacfwd(unconstrained)(w))[1], unconstrained(u, "u")
+
+    for active in (1.0, 0.0):
+        w = rng.normal(size=chart.dim) / 2
+        evidence = {name: shaken(e, active) for name, e in chart.evidence.items()}
+        ours, theirs, back = measure(chart.replace(evidence=evidence), w)
+        close(ours, theirs, 1e-8)
+        close(back, w, 1e-8)

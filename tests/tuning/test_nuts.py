@@ -1,0 +1,204 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from arviz_stats.base import array_stats
+from numpyro import handlers, plate, sample
+from numpyro.contrib.control_flow import scan
+from numpyro.infer import Predictive, autoguide
+from numpyro.infer.util import initialize_model, log_likelihood
+from scipy import stats
+
+import reparam
+from reparam import ReparamError
+from tests.helpers import EFFECTS, KEY, assert_mean, close, logp, run_nuts, run_svi, schools, trace
+
+
+def nuts(model, **options):
+    return reparam.nuts(KEY, model, progress_bar=False, **options)
+
+
+def per_gradient(tree, site):
+    x = tree["posterior"][site].values
+    ess = array_stats.ess(np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0))
+    return ess.min() / tree["sample_stats"]["n_steps"].values.sum()
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    return reparam.tune(KEY, schools, progress_bar=False)
+
+
+def test_a_tuned_model_is_an_ordinary_model(tuned):
+    draws = run_nuts(tuned, draws=2000).get_samples()
+    assert_mean(draws["tau"] ** -0.5, 5.420)
+    for given in ({"tuned": draws["tuned"]}, draws):
+        found = log_likelihood(tuned, given)
+        assert list(found) == ["y"]
+        close(found["y"], log_likelihood(schools, draws)["y"])
+    prior = Predictive(tuned, num_samples=2000)(KEY, None)
+    assert stats.kstest(prior["tau"], stats.gamma(2, scale=1 / 50).cdf).pvalue > 0.001
+    close(trace(tuned, tuned=prior["tuned"][0])["theta"]["value"], prior["theta"][0], 1e-3)
+    assert trace(handlers.condition(tuned, {"mu": 7.0}))["mu"]["value"] == 7
+    info = initialize_model(KEY, tuned, init_strategy=reparam.init_to_value(values={"mu": 3.0}))
+    close(info.postprocess_fn(info.param_info.z)["mu"], 3.0, 1e-3)
+
+
+def test_a_tuned_model_under_an_autoguide(tuned):
+    guide = autoguide.AutoNormal(tuned)
+    draws = guide.sample_posterior(KEY, run_svi(tuned, guide).params, sample_shape=(4000,))
+    close((draws["tau"] ** -0.5).mean(), 5.420, 0.04)
+
+
+def test_the_report_and_the_ledger(tuned):
+    choices = {site: choice for site, choice, _ in tuned.report.choices}
+    assert choices["mu"] == "left alone"
+    assert "centered" in choices["theta"]
+    assert "of its precision" in str(tuned.report)
+    z = jnp.linspace(-1, 1, 10)
+    values = {name: trace(tuned, tuned=z)[name]["value"] for name in ("mu", "tau", "theta")}
+    close(reparam.explain(tuned, values={"tuned": z}).total, logp(tuned, tuned=z) - logp(schools, **values), 1e-3)
+
+
+def test_saving(tuned, tmp_path):
+    path, z = tmp_path / "tuned", jnp.ones(10)
+    tuned.save(path)
+    for copy in (reparam.load(path, schools), pickle.loads(pickle.dumps(tuned))):
+        assert logp(copy, tuned=z) == logp(tuned, tuned=z)
+        assert str(copy.report) == str(tuned.report)
+
+    def resized(count):
+        mu, tau = sample("mu", dist.Normal()), sample("tau", dist.Exponential())
+        sample("theta", dist.Normal(mu, tau).expand([count]))
+
+    with pytest.raises(ReparamError, match=r"Site 'theta'.*\(8,\).*\(5,\)"):
+        reparam.load(path, resized, model_args=(5,))
+    with pytest.raises(ReparamError, match="Site 'theta'"):
+        trace(reparam.load(path, resized), 5, tuned=z)
+    with pytest.raises(ReparamError, match="Site 'mu'"):
+        reparam.load(path, lambda: sample("other", dist.Normal()))
+
+
+def test_the_funnel_is_reproducible_and_compiles_once():
+    def funnel():
+        v = sample("v", dist.Normal(0, 3))
+        with plate("i", 40):
+            sample("x", dist.Normal(0, jnp.exp(v / 2)))
+
+    lowered = []
+
+    def listen(event, duration, fun_name=None, **_):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            lowered.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    tree = nuts(funnel)
+    assert sum("_chunk" in name for name in lowered) == 1
+    assert_mean(tree["posterior"]["v"] ** 2, 9)
+    assert per_gradient(tree, "v") > 0.1
+    assert tree.attrs["healthy"]
+    assert tree.attrs["warmup_gradients"] > 2000
+    assert not tree["sample_stats"]["diverging"].any()
+    np.testing.assert_array_equal(nuts(funnel)["posterior"]["x"], tree["posterior"]["x"])
+
+
+def test_nested_groups_and_a_time_series_against_the_exact_gaussian(x64):
+    rng = np.random.default_rng(0)
+    top, y, series = np.repeat(np.arange(4), 4), rng.normal(2, 1, 16), rng.normal(0, 1, 20).cumsum()
+
+    def model():
+        scale = sample("scale", dist.HalfNormal().expand([2]).to_event())
+        with plate("top", 4):
+            a = sample("a", dist.Normal(0, 3 * scale[0]))
+        with plate("bottom", 16):
+            sample("y", dist.Normal(sample("b", dist.Normal(a[top], scale[1])), 0.5), obs=y)
+
+        def step(previous, observation):
+            x = sample("x", dist.Normal(previous, 2 * scale[1]))
+            sample("series", dist.Normal(x, 1), obs=observation)
+            return x, None
+
+        scan(step, 0.0, series)
+
+    s0, s1 = np.meshgrid(*[np.linspace(0.005, 4, 200)] * 2, indexing="ij")
+    steps = np.minimum.outer(np.arange(1, 21), np.arange(1, 21))
+
+    def log_marginal(covariance, data):
+        return -(np.linalg.slogdet(covariance)[1] + np.linalg.solve(covariance, data) @ data) / 2
+
+    a, b = s0[..., None, None] ** 2, s1[..., None, None] ** 2
+    log_weights = log_marginal(9 * a * (top[:, None] == top) + (b + 0.25) * np.eye(16), y)
+    log_weights += log_marginal(4 * b[0] * steps + np.eye(20), series) - (s0**2 + s1**2) / 2
+    tree = nuts(model)
+    for i, grid in enumerate((s0, s1)):
+        assert_mean(tree["posterior"]["scale"][..., i], np.average(grid, weights=np.exp(log_weights)))
+    assert min(per_gradient(tree, site) for site in ("scale", "a", "b", "x")) > 0.05
+
+
+def test_a_curved_posterior_gets_a_flow():
+    def banana():
+        x = sample("x", dist.Normal().expand([2]).to_event())
+        sample("y", dist.Normal(x[0] + x[1] ** 2, 0.05), obs=1.0)
+
+    tree, grid = nuts(banana), np.linspace(-4, 4, 2001)
+    weights = stats.norm.pdf(grid) * stats.norm.pdf(1 - grid**2, 0, np.hypot(1, 0.05))
+    assert "coupling flow" in tree.attrs["tuning"]
+    assert_mean(tree["posterior"]["x"][..., 1] ** 2, np.average(grid**2, weights=weights))
+    assert per_gradient(tree, "x") > 0.02
+
+
+def test_enumeration_and_a_registered_transform():
+    def model():
+        rate = sample("rate", dist.Gamma(3, 1))
+        with plate("i", 2):
+            z = sample("z", dist.Bernoulli(0.25))
+            sample("x", dist.Normal(1.5 * z, 1))
+            sample("y", dist.Poisson(rate), obs=jnp.array([2, 4]))
+
+    tree = nuts(reparam.apply(model, {"rate": "precision_to_scale"}))
+    assert list(tree["posterior"]) == ["rate", "x"]
+    assert_mean(tree["posterior"]["rate"], 3.0)
+    assert_mean(tree["posterior"]["x"][..., 0], 0.375)
+
+
+def two_modes(weight):
+    def model():
+        mixing = dist.Categorical(logits=jnp.array([0.0, weight]))
+        sample("x", dist.MixtureSameFamily(mixing, dist.Normal(jnp.array([-4.0, 4.0]), 0.05)))
+
+    return model
+
+
+def test_a_second_mode_is_not_hidden():
+    with pytest.warns(UserWarning, match="several modes"):
+        tree = nuts(two_modes(0.0), num_chains=8, num_samples=200)
+    assert set(np.sign(tree["posterior"]["x"].values).ravel()) == {-1, 1}
+    assert not tree.attrs["healthy"]
+
+
+def test_a_chain_stuck_where_there_is_no_mass_is_restarted_openly():
+    tree = nuts(two_modes(-200.0), num_chains=8)
+    assert_mean(tree["posterior"]["x"], -4.0)
+    assert "was stuck" in tree.attrs["tuning"]
+
+
+def test_refusals():
+    def subsampled():
+        with plate("rows", 8, subsample_size=2) as rows:
+            sample("y", dist.Normal(sample("x", dist.Normal())), obs=jnp.asarray(EFFECTS)[rows])
+
+    def impossible():
+        numpyro.factor("nan", sample("x", dist.Normal()) * np.nan)
+
+    with pytest.raises(ReparamError, match=r"Site 'rows'.*subsampled"):
+        nuts(subsampled)
+    with pytest.raises(ReparamError, match=r"Site 'x'.*not finite"):
+        nuts(impossible)
+    with pytest.raises(ReparamError, match="model_args"):
+        nuts(schools, model_args=EFFECTS)
+    with pytest.raises(ReparamError, match="num_chains"):
+        nuts(schools, num_chains=0)
