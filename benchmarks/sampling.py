@@ -28,7 +28,11 @@ def collect(options):
             continue
         arguments = [model, sampler, str(seed), options.posteriordb, options.precision]
         command = [sys.executable, "-m", "benchmarks.sample_once", *arguments]
-        run = subprocess.run(command, capture_output=True, text=True)
+        try:
+            run = subprocess.run(command, capture_output=True, text=True, timeout=options.timeout)
+        except subprocess.TimeoutExpired:
+            print(f"{sampler} ran out of time on {model}", file=sys.stderr)
+            continue
         if run.returncode:
             print(f"{sampler} failed on {model}: {run.stderr.strip()[-200:]}", file=sys.stderr)
             continue
@@ -91,6 +95,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=list(POSTERIORS), choices=POSTERIORS)
     parser.add_argument("--samplers", nargs="*", default=installed, choices=SAMPLERS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--timeout", type=float, help="seconds after which a run is left out")
     parser.add_argument("--precision", default="64", choices=("32", "64"))
     parser.add_argument("--results", default="sampling.jsonl")
     parser.add_argument("--figure", default="sampling.png")

@@ -1,6 +1,7 @@
 """Running one compiled function on many inputs, over every core or device."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,6 +10,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from reparam.errors import ReparamError
 
 
 class Spread:
@@ -67,6 +70,13 @@ class Spread:
             result = self._fn(*jax.tree.map(lambda x: x[0], arguments))
             return jax.tree.map(lambda x: x[None], result)
 
+        if jax.process_count() > 1:
+            digest = np.uint32(zlib.crc32(b"".join(x.tobytes() for x in jax.tree.leaves(calls))))
+            if np.ptp(multihost_utils.process_allgather(digest)):
+                raise ReparamError(
+                    "the processes disagree about their work. Give them all the same key, model "
+                    "and data, and the same hardware and package versions."
+                )
         results = []
         for start in range(0, len(calls), self._devices):
             wave = calls[start : start + self._devices]

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,7 +19,10 @@ def run(*argument_lists):
             process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
-        return [json.loads(process.communicate(timeout=300)[0].splitlines()[-1]) for process in processes]
+        # The processes wait for each other, so read them all at once.
+        with ThreadPoolExecutor() as pool:
+            outputs = list(pool.map(lambda process: process.communicate(timeout=300)[0], processes))
+        return [json.loads(output.splitlines()[-1]) for output in outputs]
 
 
 def check(result):

@@ -23,7 +23,9 @@ class AffineCurve(Record):
 
     def apply(self, x: Array, raw: Array, *, inverse: bool) -> tuple[Array, Array]:
         """The curve or its inverse at `x`, and the log of its slope there."""
-        shift, scale = raw[..., 0, :], _positive(raw[..., 1, :])
+        shift, steepness = raw[..., 0, :], raw[..., 1, :]
+        # A bounded scale keeps a deep stack's tails linear, and its inverse accurate.
+        scale = _positive(steepness / jnp.sqrt(1 + (steepness / 10) ** 2))
         if inverse:
             return (x - shift) / scale, -jnp.log(scale)
         return scale * x + shift, jnp.log(scale)

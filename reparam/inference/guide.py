@@ -24,8 +24,9 @@ from reparam.transforms.stack import Stack
 
 # Above this dimension the default flow has no dense layer.
 _DENSE = 256
-# Adam moves each weight by about the step size, so these weights count several times over.
-_PACE = 3.0
+# Adam moves every weight by about its step size. That is too slow for a location, and too fast
+# for a network, whose weights add up. Each kind is multiplied by a pace of its own.
+_PACE, _FLOW_PACE = 1.5, 0.5
 
 
 def default_flow(key: Array, dim: int) -> Transform:
@@ -83,7 +84,7 @@ class AutoFlow(AutoGuide):
         return {
             "loc": jnp.zeros(self._chart.dim),
             "log_scale": jnp.zeros(self._chart.dim),
-            "flow": weights_of(self._flow),
+            "flow": [jnp.zeros_like(w) for w in weights_of(self._flow)],
             "means": zeros,
             "precisions": zeros,
         }
@@ -101,7 +102,8 @@ class AutoFlow(AutoGuide):
             loc=self._loc + _PACE * weights["loc"],
             log_scale=np.log(self._init_scale) + _PACE * weights["log_scale"],
         )
-        return chart.replace(evidence=evidence), Stack(affine, flows.with_weights(self._flow, weights["flow"]))
+        moved = [w + _FLOW_PACE * change for w, change in zip(weights_of(self._flow), weights["flow"])]
+        return chart.replace(evidence=evidence), Stack(affine, flows.with_weights(self._flow, moved))
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         if self._call is None:

@@ -168,6 +168,7 @@ def to_arviz(
     *,
     model: Callable | None = None,
     rng_key: Array | None = None,
+    num_chains: int = 1,
     num_samples: int = 1000,
     model_args: tuple = (),
     model_kwargs: dict[str, Any] | None = None,
@@ -178,7 +179,8 @@ def to_arviz(
     """An ArviZ `DataTree` from `to_arviz(mcmc)` or `to_arviz(svi_result, guide, model_args=...)`.
 
     `posterior` has the original names. New sites are in `coordinates`, with their terms in
-    `log_jacobian`. A hand-written guide also needs `model`. Unless `pointwise` is set,
+    `log_jacobian`. A hand-written guide also needs `model`. A guide's draws are independent;
+    `num_chains` only shapes them like those of an MCMC run. Unless `pointwise` is set,
     `log_likelihood` and `log_prior` are each left out if they would hold over 2^25 numbers.
     """
     if isinstance(result, MCMC):
@@ -198,10 +200,11 @@ def to_arviz(
                 "cannot convert this result. Call to_arviz(mcmc) or to_arviz(svi_result, guide), "
                 "with model= if the guide is hand-written."
             )
-        require_counts(num_samples=num_samples)
+        require_counts(num_chains=num_chains, num_samples=num_samples)
         call = Call.of(model or guide.model, model_args, model_kwargs)  # type: ignore[attr-defined]
         key = jax.random.key(0) if rng_key is None else rng_key
-        draws = {n: v[None] for n, v in guide_draws(key, guide, params, call, num_samples).items() if hasattr(v, "shape")}
+        flat = guide_draws(key, guide, params, call, num_chains * num_samples)
+        draws = {n: v.reshape(num_chains, num_samples, *v.shape[1:]) for n, v in flat.items() if hasattr(v, "shape")}
         call, stats = call.under(_WholeData).under(handlers.substitute, data=params), {}
     count = math.prod(next(iter(draws.values())).shape[:2])
     return Converter(call, set(draws), count, pointwise).tree(draws, stats, coords, dims)

@@ -65,7 +65,7 @@ def _regress(problem: _Problem, evidence: Evidence) -> _Solution:
 
 def spaced(count: int, most: int) -> np.ndarray:
     """At most `most` evenly spaced indices below `count`."""
-    return np.unique(np.linspace(0, count - 1, max(most, 1)).astype(int))
+    return np.linspace(0, count - 1, max(min(most, count), 1)).round().astype(int)
 
 
 def _search_strength(problem: _Problem, evidence: Evidence) -> Evidence:

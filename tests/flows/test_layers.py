@@ -45,8 +45,10 @@ def test_against_autodiff(name, tolerance):
     y, log_det, (back, inverse_log_det), jacobians, untouched = measure(flow)
     assert y.dtype == log_det.dtype == x.dtype
     assert np.abs(y - x).max() > 0.1
-    close(back, x, 10 * tolerance)
-    close(inverse_log_det, -log_det, 10 * tolerance)
+    # Where a layer is nearly flat, its inverse magnifies rounding.
+    gain = np.maximum(1, np.linalg.norm(np.linalg.inv(jacobians), 2, (1, 2)))
+    close((back - x) / gain[:, None], 0, tolerance)
+    close((inverse_log_det + log_det) / gain, 0, 10 * tolerance)
     close(log_det, np.linalg.slogdet(np.asarray(jacobians, float))[1], 10 * tolerance)
     if name != "permutation":
         close(untouched, x, tolerance)

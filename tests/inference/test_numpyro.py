@@ -96,13 +96,8 @@ def test_guides_for_subsampled_data():
 
     head, plain = apply(global_part, {"x": "log"}), apply(whole, {"x": "log"})
     model = lambda: local_part(head())  # noqa: E731
-    base = autoguide.AutoNormal(head)
-
-    def global_guide():
-        return jnp.exp(base()["x_log"])
-
     pairs = [
-        (model, autoguide.AutoSemiDAIS(model, local_part, global_guide, K=2)),
+        (model, autoguide.AutoSemiDAIS(model, local_part, autoguide.AutoNormal(head), K=2)),
         (plain, autoguide.AutoSurrogateLikelihoodDAIS(plain, plain, K=2)),
     ]
     for target, guide in pairs:

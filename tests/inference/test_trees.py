@@ -35,7 +35,10 @@ def test_groups_and_arviz_functions():
         assert "theta[A]" in arviz_stats.summary(result).index
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             assert arviz_stats.loo(result).elpd == pytest.approx(-31, abs=1)
-    collection = arviz_plots.plot_dist({"NUTS": tree, "SVI": fitted}, var_names=["mu"], backend="matplotlib")
+    with warnings.catch_warnings():
+        # ArviZ pads runs of different lengths, and xarray remarks on it.
+        warnings.filterwarnings("ignore", "In a future version of xarray", FutureWarning)
+        collection = arviz_plots.plot_dist({"NUTS": tree, "SVI": fitted}, var_names=["mu"], backend="matplotlib")
     assert len(collection.get_target("mu", {}).lines) >= 2
 
 
