@@ -20,7 +20,11 @@ from reparam.flows.training import negative_log_likelihood
 
 KEY = jax.random.key(0)
 LAYERS, WIDTH, BINS, BATCH = 8, 50, 8, 256
-OURS = {"coupling": flows.coupling_flow, "spline": flows.spline_flow, "autoregressive": flows.autoregressive_flow}
+OURS = {
+    "coupling": flows.coupling_flow,
+    "spline": flows.spline_flow,
+    "autoregressive": flows.autoregressive_flow,
+}
 
 
 def pair(kind, dim, key=KEY):
@@ -28,7 +32,14 @@ def pair(kind, dim, key=KEY):
     ours = OURS[kind](key, dim, layers=LAYERS, width=WIDTH, depth=1, activation="relu")
     make = peer.masked_autoregressive_flow if kind == "autoregressive" else peer.coupling_flow
     curve = RationalQuadraticSpline(knots=BINS, interval=4) if kind == "spline" else None
-    theirs = make(key, base_dist=Normal(jnp.zeros(dim)), transformer=curve, flow_layers=LAYERS, nn_width=WIDTH, nn_depth=1)
+    theirs = make(
+        key,
+        base_dist=Normal(jnp.zeros(dim)),
+        transformer=curve,
+        flow_layers=LAYERS,
+        nn_width=WIDTH,
+        nn_depth=1,
+    )
     return ours, theirs
 
 
@@ -57,16 +68,29 @@ def speed():
             frozen = lambda leaf: isinstance(leaf, paramax.NonTrainable)  # noqa: E731
             weights, rest = eqx.partition(theirs, eqx.is_inexact_array, is_leaf=frozen)
             mine = calls(ours, lambda flow, x: flows.FlowDistribution(flow).log_prob(x), x)
-            other = calls(weights, lambda w, x, rest=rest: paramax.unwrap(eqx.combine(w, rest)).log_prob(x), x)
+            other = calls(
+                weights, lambda w, x, rest=rest: paramax.unwrap(eqx.combine(w, rest)).log_prob(x), x
+            )
             cells = [1000 * race(*rivals, seconds=1) for rivals in zip(mine, other)]
-            text = (f"{what} {a:8.2f} {b:8.2f} {b / a:5.2f}x" for what, (a, b) in zip(("density", "step"), cells))
+            text = (
+                f"{what} {a:8.2f} {b:8.2f} {b / a:5.2f}x"
+                for what, (a, b) in zip(("density", "step"), cells)
+            )
             print(f"{kind:15} d={dim:<5}", *text, sep="   ")
 
 
 def shapes(count, rng):
-    noise, angle, side = rng.normal(size=(count, 2)), rng.uniform(0, np.pi, count), rng.integers(2, size=count)
+    noise, angle, side = (
+        rng.normal(size=(count, 2)),
+        rng.uniform(0, np.pi, count),
+        rng.integers(2, size=count),
+    )
     sign, spoke = 1 - 2 * side, rng.integers(8, size=count) * np.pi / 4
-    yield "moons", 2 * np.column_stack([sign * (np.cos(angle) - 0.5), sign * (np.sin(angle) - 0.25)]) + 0.2 * noise
+    yield (
+        "moons",
+        2 * np.column_stack([sign * (np.cos(angle) - 0.5), sign * (np.sin(angle) - 0.25)])
+        + 0.2 * noise,
+    )
     yield "banana", np.column_stack([noise[:, 0], noise[:, 0] ** 2 - 1 + 0.3 * noise[:, 1]])
     yield "eight blobs", 2.5 * np.column_stack([np.cos(spoke), np.sin(spoke)]) + 0.25 * noise
 
@@ -79,18 +103,31 @@ def quality():
         for kind in ("coupling", "spline"):
             ours, theirs = pair(kind, 2)
             ours = flows.fit(KEY, ours, train, patience=20, progress_bar=False, **options).flow
-            theirs = fit_to_data(KEY, theirs, train, max_patience=20, show_progress=False, **options)[0]
-            print(f"{name:12} {kind:9} {-negative_log_likelihood(ours, test):8.3f} {theirs.log_prob(test).mean():8.3f}")
+            theirs = fit_to_data(
+                KEY, theirs, train, max_patience=20, show_progress=False, **options
+            )[0]
+            print(
+                f"{name:12} {kind:9} {-negative_log_likelihood(ours, test):8.3f} {theirs.log_prob(test).mean():8.3f}"
+            )
 
 
 def growth():
     density = jax.jit(jax.value_and_grad(negative_log_likelihood))
     for dim in (1000, 10_000, 100_000):
-        (seconds,) = race(partial(density, flows.coupling_flow(KEY, dim), jax.random.normal(KEY, (16, dim))), seconds=1)
-        print(f"coupling, d={dim:<7} density and gradient of 16 rows: {1e6 * seconds / dim:.2f} us per dimension")
+        (seconds,) = race(
+            partial(density, flows.coupling_flow(KEY, dim), jax.random.normal(KEY, (16, dim))),
+            seconds=1,
+        )
+        print(
+            f"coupling, d={dim:<7} density and gradient of 16 rows: {1e6 * seconds / dim:.2f} us per dimension"
+        )
     for layers in (2, 64):
-        lowered = partial(density.lower, flows.spline_flow(KEY, 8, layers=layers), jnp.zeros((16, 8)))
-        print(f"spline, {layers} layers: compiles in {once(lambda lowered=lowered: lowered().compile()):.2f} s")
+        lowered = partial(
+            density.lower, flows.spline_flow(KEY, 8, layers=layers), jnp.zeros((16, 8))
+        )
+        print(
+            f"spline, {layers} layers: compiles in {once(lambda lowered=lowered: lowered().compile()):.2f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,11 @@ from numpyro.infer import SVI, Trace_ELBO, autoguide
 import reparam
 from benchmarks.posteriors import POSTERIORS
 
-GUIDES = {"AutoFlow": reparam.AutoFlow, "IAF": autoguide.AutoIAFNormal, "BNAF": autoguide.AutoBNAFNormal}
+GUIDES = {
+    "AutoFlow": reparam.AutoFlow,
+    "IAF": autoguide.AutoIAFNormal,
+    "BNAF": autoguide.AutoBNAFNormal,
+}
 
 
 def measure(posterior, make_guide, options, seed):
@@ -20,10 +24,14 @@ def measure(posterior, make_guide, options, seed):
     guide = make_guide(model)
     svi = SVI(model, guide, numpyro.optim.Adam(options.rate), Trace_ELBO(options.particles))
     start = time.perf_counter()
-    result = svi.run(jax.random.key(seed), options.steps, progress_bar=False, stable_update=True, **kwargs)
+    result = svi.run(
+        jax.random.key(seed), options.steps, progress_bar=False, stable_update=True, **kwargs
+    )
     jax.block_until_ready(result)
     seconds = time.perf_counter() - start
-    log_ratio = jax.jit(jax.vmap(lambda key: -Trace_ELBO().loss(key, result.params, model, guide, **kwargs)))
+    log_ratio = jax.jit(
+        jax.vmap(lambda key: -Trace_ELBO().loss(key, result.params, model, guide, **kwargs))
+    )
     log_ratios = np.asarray(log_ratio(jax.random.split(jax.random.key(100 + seed), 10_000)))
     return log_ratios.mean(), float(array_stats.psislw(-log_ratios)[1]), seconds
 
@@ -31,7 +39,9 @@ def measure(posterior, make_guide, options, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--posteriordb")
-    parser.add_argument("--models", nargs="+", default=["funnel", "eight_schools", "seeds", "ridge"])
+    parser.add_argument(
+        "--models", nargs="+", default=["funnel", "eight_schools", "seeds", "ridge"]
+    )
     parser.add_argument("--guides", nargs="+", default=list(GUIDES))
     parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--particles", type=int, default=8)
@@ -43,7 +53,9 @@ def main():
     for name in options.models:
         posterior = POSTERIORS[name](options.posteriordb)
         for label in options.guides:
-            runs = [measure(posterior, GUIDES[label], options, seed) for seed in range(options.seeds)]
+            runs = [
+                measure(posterior, GUIDES[label], options, seed) for seed in range(options.seeds)
+            ]
             elbo, k, seconds = np.mean(runs, 0)
             print(f"{name:15}{label:10}{elbo:10.3f}{k:10.2f}{seconds:9.1f}")
 

@@ -53,9 +53,15 @@ def exact_moments(name, posterior, database):
         x = np.stack(np.meshgrid(*[np.linspace(-8, 8, 3201)] * 2, indexing="ij"))
         y = posterior.kwargs["y"]
         weights = np.exp(-((x**2).sum(0) + len(y) * (x[0] + x[1] ** 2 - y.mean()) ** 2) / 2)
-        return {("x", i, p): (np.average(x[i] ** p, weights=weights), 0.0) for i in (0, 1) for p in (1, 2)}
+        return {
+            ("x", i, p): (np.average(x[i] ** p, weights=weights), 0.0)
+            for i in (0, 1)
+            for p in (1, 2)
+        }
     moments = {}
-    for power, statistic in enumerate(("mean_value", "mean_squared_value") if posterior.reference else (), 1):
+    for power, statistic in enumerate(
+        ("mean_value", "mean_squared_value") if posterior.reference else (), 1
+    ):
         for label, moment in reference_moments(database, posterior.reference, statistic).items():
             site, _, index = label.rstrip("]").partition("[")
             moments[site, int(index or 1) - 1, power] = moment

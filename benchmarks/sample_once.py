@@ -25,7 +25,9 @@ def main(name, sampler, seed, database, precision):
     run = SAMPLERS[sampler][0](name, posterior, int(seed))
     seconds = time.perf_counter() - start
 
-    feasible = handlers.substitute(handlers.seed(posterior.model, 0), substitute_fn=init_to_feasible)
+    feasible = handlers.substitute(
+        handlers.seed(posterior.model, 0), substitute_fn=init_to_feasible
+    )
     sites = handlers.trace(feasible).get_trace(**posterior.kwargs)
     own = [n for n, site in sites.items() if site["type"] == "sample" and not site["is_observed"]]
     x = np.concatenate([run.draws[n].reshape(*run.draws[n].shape[:2], -1) for n in own], -1)

@@ -62,14 +62,20 @@ def run_numpyro(model, posterior, seed, spent=0, **options):
     )
     mcmc.run(jax.random.key(seed), extra_fields=("num_steps",), **posterior.kwargs)
     draws = {n: np.asarray(v)[:, WARMUP:] for n, v in mcmc.get_samples(True).items()}
-    steps, diverging = (np.asarray(mcmc.get_extra_fields(True)[f]) for f in ("num_steps", "diverging"))
-    return Run(draws, steps[:, WARMUP:].sum(), steps[:, :WARMUP].sum() + spent, diverging[:, WARMUP:].sum())
+    steps, diverging = (
+        np.asarray(mcmc.get_extra_fields(True)[f]) for f in ("num_steps", "diverging")
+    )
+    return Run(
+        draws, steps[:, WARMUP:].sum(), steps[:, :WARMUP].sum() + spent, diverging[:, WARMUP:].sum()
+    )
 
 
 def fit(model, guide, posterior, seed, rate):
     svi = SVI(model, guide, numpyro.optim.Adam(rate), Trace_ELBO())
     key = jax.random.key(seed)
-    return svi.run(key, SVI_STEPS, progress_bar=False, stable_update=True, **posterior.kwargs).params
+    return svi.run(
+        key, SVI_STEPS, progress_bar=False, stable_update=True, **posterior.kwargs
+    ).params
 
 
 def ours(name, posterior, seed):
@@ -81,7 +87,9 @@ def ours(name, posterior, seed):
 def from_tree(tree, warmup_gradients):
     draws = {name: array.values for name, array in tree["posterior"].items()}
     stats = tree["sample_stats"]
-    return Run(draws, stats["n_steps"].values.sum(), warmup_gradients, stats["diverging"].values.sum())
+    return Run(
+        draws, stats["n_steps"].values.sum(), warmup_gradients, stats["diverging"].values.sum()
+    )
 
 
 def default(name, posterior, seed, **options):
@@ -110,7 +118,9 @@ def run_nutpie(name, posterior, seed, adaptation):
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    info = initialize_model(jax.random.key(seed), replayed(posterior.model), model_kwargs=posterior.kwargs)
+    info = initialize_model(
+        jax.random.key(seed), replayed(posterior.model), model_kwargs=posterior.kwargs
+    )
     start, unravel = ravel_pytree(info.param_info.z)
     both = jax.jit(jax.value_and_grad(lambda x: -info.potential_fn(unravel(x))))
 
@@ -128,7 +138,13 @@ def run_nutpie(name, posterior, seed, adaptation):
         raw_logp_fn=lambda x: both(x)[0],
     )
     tree = nutpie.sample(
-        compiled, chains=CHAINS, draws=DRAWS, tune=WARMUP, seed=seed + 1, progress_bar=False, adaptation=adaptation
+        compiled,
+        chains=CHAINS,
+        draws=DRAWS,
+        tune=WARMUP,
+        seed=seed + 1,
+        progress_bar=False,
+        adaptation=adaptation,
     )
     run = from_tree(tree, tree["warmup_sample_stats"]["n_steps"].values.sum())
     constrain = jax.jit(jax.vmap(jax.vmap(lambda x: info.postprocess_fn(unravel(x)))))

@@ -50,12 +50,16 @@ def geometric_mean(values):
 
 def report(runs, figure):
     runs["ESS per 1,000 gradients"] = 1000 * runs.ess / runs.gradients
-    runs["ESS per 1,000 gradients, with warm-up"] = 1000 * runs.ess / (runs.gradients + runs.warmup_gradients)
+    runs["ESS per 1,000 gradients, with warm-up"] = (
+        1000 * runs.ess / (runs.gradients + runs.warmup_gradients)
+    )
     runs["ESS per second, cold"] = runs.ess / runs.seconds
 
     def table(column, summary):
         wide = runs.pivot_table(column, "model", "sampler", summary)
-        return wide.loc[[m for m in POSTERIORS if m in wide.index], [s for s in SAMPLERS if s in wide]]
+        return wide.loc[
+            [m for m in POSTERIORS if m in wide.index], [s for s in SAMPLERS if s in wide]
+        ]
 
     def show(title, wide, digits="{:.3g}"):
         print(f"\n{title}\n{wide.to_string(float_format=digits.format, na_rep='')}")
@@ -66,7 +70,11 @@ def report(runs, figure):
     for metric, axis in zip(metrics, axes):
         wide = table(metric, geometric_mean)
         for sampler, marker in zip(wide, "Dos^vP*X<"):
-            style = {"color": "black", "zorder": 3} if sampler == "reparam" else {"color": colours[sampler]}
+            style = (
+                {"color": "black", "zorder": 3}
+                if sampler == "reparam"
+                else {"color": colours[sampler]}
+            )
             axis.plot(wide[sampler], wide.index, marker, label=sampler, **style)
         axis.set(xscale="log", xlabel=metric)
         axis.grid(axis="y", alpha=0.3)

@@ -13,8 +13,8 @@ from reparam import plots
 
 plane = {"domain": constraints.real_vector, "codomain": constraints.real_vector}
 warp = reparam.Bijection(
-    lambda x: jnp.array([x[0], x[1] * jnp.exp(0.4 * x[0]) + 0.6 * jnp.sin(2 * x[0])]),
-    lambda y: jnp.array([y[0], (y[1] - 0.6 * jnp.sin(2 * y[0])) * jnp.exp(-0.4 * y[0])]),
+    lambda x: jnp.array([x[0], x[1] * jnp.exp(0.3 * x[0]) + 0.4 * jnp.sin(2 * x[0])]),
+    lambda y: jnp.array([y[0], (y[1] - 0.4 * jnp.sin(2 * y[0])) * jnp.exp(-0.3 * y[0])]),
     **plane,
 )
 figure = plots.area(warp, point=(1.2, 0.5), side=0.5)
@@ -32,12 +32,17 @@ def back_to_uniforms(z):
 
 
 uniforms, z = dist.Uniform().expand([2]).to_event(), jnp.array([0.3, -1.2])
-normals = reparam.pushforward(uniforms, reparam.Bijection(box_muller, back_to_uniforms, codomain=constraints.real_vector))
-print(f"Box-Muller gives {normals.log_prob(z):.4f}, and two normals {dist.Normal().log_prob(z).sum():.4f}.")
+normals = reparam.pushforward(
+    uniforms, reparam.Bijection(box_muller, back_to_uniforms, codomain=constraints.real_vector)
+)
+print(f"Box-Muller gives the log density {normals.log_prob(z):.4f}.")
+print(f"Two standard normals give {dist.Normal().log_prob(z).sum():.4f}.")
 
 flatten = np.array([[1.0, 1.0], [2.0, 2.0]])
 try:
-    reparam.check_transform(reparam.Bijection(lambda x: flatten @ x, lambda y: y, **plane), shape=(2,))
+    reparam.check_transform(
+        reparam.Bijection(lambda x: flatten @ x, lambda y: y, **plane), shape=(2,)
+    )
 except reparam.ReparamError as error:
     print(f"A map that flattens the square: {error}")
 

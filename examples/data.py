@@ -11,7 +11,8 @@ from reparam import plots
 
 y = np.array([3.0, 8.0, 20.0])
 print(f"Normal(2, 1) scores log y at {dist.Normal(2, 1).log_prob(np.log(y)).sum():.4f}.")
-print(f"Pushed through exp, it scores y at {reparam.pushforward(dist.Normal(2, 1), 'exp').log_prob(y).sum():.4f}.")
+likelihood = reparam.pushforward(dist.Normal(2, 1), "exp")
+print(f"Pushed through exp, it scores y at {likelihood.log_prob(y).sum():.4f}.")
 
 
 def box_cox():
@@ -22,7 +23,8 @@ def box_cox():
 print(reparam.audit(jax.random.key(0), box_cox), end="\n\n")
 
 square = reparam.pushforward(dist.Normal(), "square")
-print(f"Normal(0, 1) squared, at 1.5: {square.log_prob(1.5):.4f}. Chi-squared: {stats.chi2.logpdf(1.5, 1):.4f}.")
+print(f"Normal(0, 1) squared has the log density {square.log_prob(1.5):.4f} at 1.5.")
+print(f"Chi-squared has {stats.chi2.logpdf(1.5, 1):.4f}.")
 try:
     reparam.explain(lambda: numpyro.sample("x", dist.Normal()), {"x": "square"})
 except reparam.ReparamError as error:

@@ -18,7 +18,9 @@ def funnel():
 
 
 def run_nuts(model):
-    mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4, chain_method="vectorized")
+    mcmc = MCMC(
+        NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4, chain_method="vectorized"
+    )
     mcmc.run(jax.random.key(0), extra_fields=("num_steps",))
     return reparam.to_arviz(mcmc)
 
@@ -32,7 +34,8 @@ print("The true standard deviation of v is 3.")
 for name, tree in runs.items():
     v, gradients = tree.posterior["v"], int(tree.sample_stats["n_steps"].sum())
     ess = float(arviz_stats.ess(tree)["v"])
-    print(f"{name:13} sd {float(v.std()):.2f}, least {float(v.min()):6.1f}, {1000 * ess / gradients:5.1f} ESS per 1,000 gradients")
+    spread = f"sd {float(v.std()):.2f}, least {float(v.min()):6.1f}"
+    print(f"{name:13} {spread}, {1000 * ess / gradients:5.1f} ESS per 1,000 gradients")
 print(runs["tuned"].attrs["tuning"])
 
 plots.draws(runs, "x", "v").savefig("funnel.png")

@@ -27,7 +27,8 @@ def from_stan(multiple):
 
 
 tree = reparam.nuts(key, reparam.apply(from_bugs, {"tau": "precision_to_scale"}))
-print(f"The BUGS model, sampled as a scale: E[tau] = {float(tree.posterior['tau'].mean()):.2f}. Exactly, 1.59.")
+mean = float(tree.posterior["tau"].mean())
+print(f"The BUGS model, sampled as a scale, gives E[tau] = {mean:.2f}. Exactly, it is 1.59.")
 
 for multiple in (1, 2, -1, 0):
     report = reparam.audit(key, from_stan, model_args=(multiple,))

@@ -62,7 +62,7 @@ plot = arviz_plots.plot_dist(
     aes={"color": ["model"], "linestyle": ["model"]},
     color=["#0072B2", "#D55E00", "#009E73"],
     linestyle=["-", "--", ":"],
-    visuals={"point_estimate_text": False},
+    visuals={"credible_interval": False, "point_estimate": False, "point_estimate_text": False},
     figure_kwargs={"figsize": (9, 3.6), "layout": "constrained"},
 )
 plot.get_target("scale", {}).set_xlim(0, 25)

@@ -8,7 +8,11 @@ import numpyro.distributions as dist
 import reparam
 from reparam import plots
 
-coordinates = {"precision": None, "scale": "precision_to_scale", "log scale": ["precision_to_scale", "log"]}
+coordinates = {
+    "precision": None,
+    "scale": "precision_to_scale",
+    "log scale": ["precision_to_scale", "log"],
+}
 plots.coordinates(dist.Gamma(3, 2), coordinates).savefig("scales_prior.png")
 plots.flat_priors(coordinates, limits=(0.1, 10)).savefig("scales_flat.png")
 

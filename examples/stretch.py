@@ -21,5 +21,7 @@ scale = reparam.pushforward(dist.Gamma(3, 2), "precision_to_scale")
 print(f"A decreasing map, at 0.8: log density {scale.log_prob(0.8):.4f}, CDF {scale.cdf(0.8):.4f}.")
 
 plots.equal_areas(dist.Normal(0, 0.6), "exp", (0.7, 0.9)).savefig("stretch_increasing.png")
-plots.equal_areas(dist.Gamma(3, 2), "precision_to_scale", (0.1, 0.3)).savefig("stretch_decreasing.png")
+plots.equal_areas(dist.Gamma(3, 2), "precision_to_scale", (0.1, 0.3)).savefig(
+    "stretch_decreasing.png"
+)
 print("Saved stretch_increasing.png and stretch_decreasing.png")

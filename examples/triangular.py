@@ -17,6 +17,7 @@ print(f"from the layer, with no matrix: {layer.forward_and_log_det(x)[1]:.4f}")
 
 figure = plots.determinant_cost()
 (sizes, dense), (_, triangular) = (line.get_data() for line in figure.axes[0].lines)
-print(f"In {sizes[-1]} dimensions the dense determinant took {dense[-1] / triangular[-1]:,.0f} times as long.")
+ratio = dense[-1] / triangular[-1]
+print(f"In {sizes[-1]} dimensions the dense determinant took {ratio:,.0f} times as long.")
 figure.savefig("triangular.png")
 print("Saved triangular.png")

@@ -16,9 +16,26 @@ from reparam.model.apply import apply
 from reparam.model.explain import explain
 from reparam.model.init import init_to_value
 from reparam.transforms import (
-    Abs, Affine, Bijection, Branches, Exp, Joint, Log, Logit, NonCentered, Power,
-    PrecisionToScale, Softplus, Square, Stack, Transform, Unconstrain, VarianceToScale,
-    check_transform, register, registered,
+    Abs,
+    Affine,
+    Bijection,
+    Branches,
+    Exp,
+    Joint,
+    Log,
+    Logit,
+    NonCentered,
+    Power,
+    PrecisionToScale,
+    Softplus,
+    Square,
+    Stack,
+    Transform,
+    Unconstrain,
+    VarianceToScale,
+    check_transform,
+    register,
+    registered,
 )  # fmt: skip
 from reparam.tuning.sampling import nuts
 from reparam.tuning.tuned import load, tune

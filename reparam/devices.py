@@ -82,7 +82,9 @@ class Spread:
             wave = calls[start : start + self._devices]
             stacked = jax.tree.map(place, *wave, *[wave[-1]] * (self._devices - len(wave)))
             if self._compiled is None:
-                each = jax.shard_map(one, mesh=mesh, in_specs=(split,), out_specs=split, check_vma=False)
+                each = jax.shard_map(
+                    one, mesh=mesh, in_specs=(split,), out_specs=split, check_vma=False
+                )
                 self._start(jax.jit(each).lower(stacked))
             output = multihost_utils.process_allgather(self._compiled.result()(stacked), tiled=True)
             results += [jax.tree.map(lambda x, i=i: x[i], output) for i in range(len(wave))]

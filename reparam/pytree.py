@@ -25,7 +25,7 @@ class Frozen:
 
     @classmethod
     def field_names(cls, *, static: bool) -> list[str]:
-        fields = dataclasses.fields(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         return [f.name for f in fields if f.metadata.get("static", False) == static]
 
     def tree_flatten(self) -> tuple[tuple, tuple]:

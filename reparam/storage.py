@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 
-def _own_classes(base: type = Frozen) -> Iterator[type]:
+def _own_classes(base: type[Frozen] = Frozen) -> Iterator[type]:
     for cls in base.__subclasses__():
         if cls.__module__.startswith("reparam."):
             yield cls

@@ -7,7 +7,11 @@ plt.switch_backend("Agg")
 # The tests spend nearly all their time compiling small programs.
 jax.config.update("jax_disable_most_optimizations", True)
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -18,7 +22,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     # The workers would otherwise each compile the same thousands of one-operation programs.
-    jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir(f"jax-{jax.__version__}")))
+    jax.config.update(
+        "jax_compilation_cache_dir", str(config.cache.mkdir(f"jax-{jax.__version__}"))
+    )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

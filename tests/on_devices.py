@@ -22,7 +22,9 @@ def main():
     from tests.helpers import KEY, run_nuts
 
     def counts():
-        numpyro.sample("y", dist.Poisson(numpyro.sample("x", dist.Gamma(3, 1))), obs=np.array([2, 4]))
+        numpyro.sample(
+            "y", dist.Poisson(numpyro.sample("x", dist.Gamma(3, 1))), obs=np.array([2, 4])
+        )
 
     model = reparam.apply(counts, {"x": "log"})
     where = Spread(lambda _: jax.lax.axis_index("calls"), 0)([(0,)] * 4)

@@ -16,7 +16,9 @@ def run(*argument_lists):
         processes = []
         for arguments in argument_lists:
             command = [sys.executable, "-m", "tests.on_devices", *arguments]
-            process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(
+                command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True
+            )
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
         # The processes wait for each other, so read them all at once.
@@ -56,4 +58,7 @@ def test_importing_leaves_settings_and_slow_packages_alone():
         "assert not {'matplotlib', 'xarray', 'optax'} & set(sys.modules);"
         "jax.config.update('jax_num_cpu_devices', 2); print(jax.device_count())"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).strip() == b"2"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).strip()
+        == b"2"
+    )

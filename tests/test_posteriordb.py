@@ -15,14 +15,19 @@ SPECS = {
 
 def sample(posterior, spec, **options):
     model = reparam.apply(lambda: posterior.model(**posterior.kwargs), spec, **options)
-    mcmc = run_nuts(model, draws=2000, chains=4, method="vectorized", dense_mass=True, target_accept_prob=0.9)
+    mcmc = run_nuts(
+        model, draws=2000, chains=4, method="vectorized", dense_mass=True, target_accept_prob=0.9
+    )
     return mcmc.get_samples(group_by_chain=True)
 
 
 @pytest.mark.parametrize("name", SPECS)
 def test_reference_moments(name, posteriordb, x64):
     posterior = POSTERIORS[name](posteriordb)
-    assert largest_error(sample(posterior, SPECS[name]), exact_moments(name, posterior, posteriordb)) < 4
+    assert (
+        largest_error(sample(posterior, SPECS[name]), exact_moments(name, posterior, posteriordb))
+        < 4
+    )
 
 
 @pytest.mark.parametrize(("jacobian", "mean"), [(True, 0.28), (False, 0.47)])

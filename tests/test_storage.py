@@ -33,7 +33,9 @@ def test_every_layer_round_trips(tmp_path):
 def test_damage_anywhere_is_noticed_or_harmless(saved):
     whole, original = saved.read_bytes(), flows.load(saved)
     damaged = [whole[:cut] for cut in (0, 10, len(whole) // 2, len(whole) - 30)]
-    damaged += [whole[:i] + bytes([whole[i] ^ 0x55]) + whole[i + 1 :] for i in range(0, len(whole), 7)]
+    damaged += [
+        whole[:i] + bytes([whole[i] ^ 0x55]) + whole[i + 1 :] for i in range(0, len(whole), 7)
+    ]
     refused = 0
     for content in damaged:
         saved.write_bytes(content)
@@ -79,7 +81,11 @@ def test_files_of_format_1_still_open():
     folder = Path(__file__).parent / "data"
     expected = json.loads((folder / "format_1.json").read_text())
     flow = flows.load(folder / "flow_1.npz")
-    close(jax.jit(flows.FlowDistribution(flow).log_prob)(jnp.array([0.5, 1.0, 2.0])), expected["flow"], 1e-3)
+    close(
+        jax.jit(flows.FlowDistribution(flow).log_prob)(jnp.array([0.5, 1.0, 2.0])),
+        expected["flow"],
+        1e-3,
+    )
     tuned = reparam.load(folder / "tuned_1.npz", schools)
     close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-1, 1, 10)), expected["tuned"], 1e-3)
     assert "theta" in str(tuned.report)

@@ -18,11 +18,12 @@ from reparam.transforms.base import Site, as_float, sum_last
 from reparam.transforms.bijection import Bijection
 from reparam.transforms.binding import bind
 from reparam.transforms.branches import Abs, Branches, Square
+from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 from reparam.transforms.wrappers import unwrap
 
 
-class PreimageSum(dist.Distribution):
+class PreimageSum(Scannable):
     """The law of `fold(X)`: each branch adds the density of one preimage."""
 
     pytree_data_fields = ("core", "fold", "_support")
@@ -47,19 +48,23 @@ class PreimageSum(dist.Distribution):
         self.core, self.fold = core, fold
         with jax.ensure_compile_time_eval():
             pieces = list(self._pieces())
-            low = jnp.min(jnp.stack([jnp.where(a < b, jnp.minimum(*f), jnp.inf) for _, a, b, f in pieces]), 0)
-            high = jnp.max(jnp.stack([jnp.where(a < b, jnp.maximum(*f), -jnp.inf) for _, a, b, f in pieces]), 0)
+            low = jnp.min(
+                jnp.stack([jnp.where(a < b, jnp.minimum(*f), jnp.inf) for _, a, b, f in pieces]), 0
+            )
+            high = jnp.max(
+                jnp.stack([jnp.where(a < b, jnp.maximum(*f), -jnp.inf) for _, a, b, f in pieces]), 0
+            )
         if is_constant(ends) and not is_traced((low, high)):
             low, high = np.asarray(low)[()], np.asarray(high)[()]
         self._support = supports.with_event_dim(supports.between(low, high), base.event_dim)
-        super().__init__(base.batch_shape, base.event_shape, validate_args=False)
+        super().__init__(base.batch_shape, base.event_shape)
 
     def _pieces(self) -> Iterator[tuple[Callable, Array, Array, tuple[Array, Array]]]:
         """Each branch's inverse, the ends of its share of the support, and their images."""
         ends = supports.ends(self.core.support) or (-math.inf, math.inf)
-        ends = jnp.broadcast_arrays(*map(as_float, ends))
+        bounds = jnp.broadcast_arrays(*map(as_float, ends))
         for (start, stop), inverse in zip(self.fold.intervals, self.fold.inverses):
-            a, b = (jnp.clip(end, start, stop) for end in ends)
+            a, b = (jnp.clip(end, start, stop) for end in bounds)
             yield inverse, a, b, (self.fold(a), self.fold(b))
 
     @property
@@ -92,7 +97,9 @@ class PreimageSum(dist.Distribution):
     def cdf(self, value: Array) -> Array:
         total = jnp.zeros(self.batch_shape)
         for inverse, a, b, (first, last) in self._pieces():
-            x = inverse(jnp.clip(as_float(value), jnp.minimum(first, last), jnp.maximum(first, last)))
+            x = inverse(
+                jnp.clip(as_float(value), jnp.minimum(first, last), jnp.maximum(first, last))
+            )
             start = jnp.where(first < last, a, b)
             mass = jnp.abs(self.core.cdf(jnp.clip(x, a, b)) - self.core.cdf(start))
             total = total + jnp.where(a < b, mass, 0.0)

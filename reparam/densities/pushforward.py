@@ -18,6 +18,7 @@ from reparam.transforms.base import Site, as_float, sum_last
 from reparam.transforms.binding import bind, direction
 from reparam.transforms.branches import Branches
 from reparam.transforms.scalar import Affine, Power
+from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 from reparam.transforms.wrappers import unwrap
 
@@ -32,11 +33,13 @@ _HAVE_ATOMS = (
 )
 
 
-class Pushforward(dist.Distribution):
+class Pushforward(Scannable):
     """The law of `transform(X)`, for a stack that is already bound to the support of X."""
 
     pytree_data_fields = ("base_dist", "transform", "_law", "_rest", "_support")
     pytree_aux_fields = ("_absorbed",)
+    base_dist: dist.Distribution
+    transform: Stack
 
     def __init__(self, base: dist.Distribution, transform: Stack) -> None:
         if isinstance(base, Pushforward):
@@ -49,7 +52,7 @@ class Pushforward(dist.Distribution):
         self._support = transform.codomain
         shape = transform.forward_shape(base.shape())
         cut = len(base.batch_shape) - self._absorbed
-        super().__init__(shape[:cut], shape[cut:], validate_args=False)
+        super().__init__(shape[:cut], shape[cut:])
 
     @property
     def support(self) -> Constraint:

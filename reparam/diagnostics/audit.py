@@ -33,7 +33,9 @@ def audit(
     call = Call.of(model, model_args, model_kwargs)
     probe = Probe(rng_key, call, survey(call))
     if reference is not None:
-        return against_reference(probe, Call.of(reference, model_args, model_kwargs).under(Plain), to_reference)
+        return against_reference(
+            probe, Call.of(reference, model_args, model_kwargs).under(Plain), to_reference
+        )
     report = without_reference(probe)
     report.unchecked += [
         f"the new site {name} carries its own term. Pass the plain model as reference= to check it."

@@ -76,7 +76,8 @@ class Calibration(Report):
         text += f" (p = {self.p_value:.2g}, {count} replications)."
         if self.num_failed:
             text += f" {self.num_failed} of the fits failed, and their ranks are included."
-        return f"{text} A bias below {self.detectable_shift:.2f} posterior standard deviations could be missed."
+        least = f"{self.detectable_shift:.2f} posterior standard deviations"
+        return f"{text} A bias below {least} could be missed."
 
     def _worst_first(self) -> list[str]:
         return sorted(self.p_values, key=self.p_values.__getitem__)
@@ -84,14 +85,19 @@ class Calibration(Report):
     def table(self) -> Table:
         from scipy.special import ndtri
 
-        rows = [(n, self.p_values[n], -float(ndtri(self.uniforms[n]).mean())) for n in self._worst_first()[:_SHOWN]]
+        rows = [
+            (n, self.p_values[n], -float(ndtri(self.uniforms[n]).mean()))
+            for n in self._worst_first()[:_SHOWN]
+        ]
         notes = [f"{self.num_failed} fits failed, and {self.diverged.sum()} had divergences."]
         return Table(self.verdict, ("quantity", "p-value", "bias / sd"), rows, notes)
 
     def plot(self, most: int = 4) -> Any:
         """ArviZ's rank ECDF for the least uniform quantities, as a matplotlib figure."""
         title = f"{len(self.failed)} replications, {self.num_failed} failed"
-        return figures.rank_ecdf({name: self.uniforms[name] for name in self._worst_first()[:most]}, title)
+        return figures.rank_ecdf(
+            {name: self.uniforms[name] for name in self._worst_first()[:most]}, title
+        )
 
 
 class _Forget(Messenger):
@@ -108,16 +114,24 @@ class _Forget(Messenger):
             # Data may be longer than its distribution's batch, which then repeats.
             fn = msg["fn"]
             batch = jnp.shape(msg["value"])[: jnp.ndim(msg["value"]) - fn.event_dim]
-            msg.update(fn=fn.expand(jnp.broadcast_shapes(batch, fn.batch_shape)), value=None, is_observed=False)
+            msg.update(
+                fn=fn.expand(jnp.broadcast_shapes(batch, fn.batch_shape)),
+                value=None,
+                is_observed=False,
+            )
 
 
 def _data_sites(found: Survey, observed: Sequence[str] | None) -> list[str]:
-    """The sites to simulate, once it is sure that running the model forward draws from its prior."""
+    """The sites to simulate, if running the model forward does draw from its prior."""
     names = found.names("observed") if observed is None else list(observed)
     if not names:
-        raise ReparamError("the model has no observed site. Pass its data, or name it with observed=.")
+        raise ReparamError(
+            "the model has no observed site. Pass its data, or name it with observed=."
+        )
     for name in set(names) - set(found.names("observed", "latent", "discrete")):
-        raise ReparamError(f"Site {name!r}: the model has no such sample site. {suggest(name, found.sites)}")
+        raise ReparamError(
+            f"Site {name!r}: the model has no such sample site. {suggest(name, found.sites)}"
+        )
     for name, site in found.sites.items():
         if site.kind == "factor" or (site.kind == "observed" and site.inputs) or site.flat:
             raise ReparamError(
@@ -127,7 +141,9 @@ def _data_sites(found: Survey, observed: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _by_mcmc(key: Array, call: Call, kernel: Callable, warmup: int, draws: int, thinning: int) -> tuple[dict, Array]:
+def _by_mcmc(
+    key: Array, call: Call, kernel: Callable, warmup: int, draws: int, thinning: int
+) -> tuple[dict, Array]:
     sampler = kernel(call.model)
     state = sampler.init(key, warmup, model_args=call.args, model_kwargs=call.kwargs)
 
@@ -143,12 +159,18 @@ def _by_mcmc(key: Array, call: Call, kernel: Callable, warmup: int, draws: int, 
 def _by_svi(key: Array, call: Call, guide: Callable, steps: int, draws: int) -> tuple[dict, Array]:
     svi = make_svi(call.model, guide, steps)
     first, second = jax.random.split(key)
-    result = svi.run(first, steps, *call.args, progress_bar=False, stable_update=True, **call.kwargs)
+    result = svi.run(
+        first, steps, *call.args, progress_bar=False, stable_update=True, **call.kwargs
+    )
     latents = guide_draws(second, svi.guide, result.params, call, draws)
 
     def complete(values: dict[str, Array]) -> dict[str, Array]:
         trace = call.trace(result.params | values)
-        return {name: site["value"] for name, site in trace.items() if site["type"] in ("sample", "deterministic")}
+        return {
+            name: site["value"]
+            for name, site in trace.items()
+            if site["type"] in ("sample", "deterministic")
+        }
 
     return jax.vmap(complete)(latents), jnp.array(False)
 
@@ -192,7 +214,9 @@ def calibrate(
     data = _data_sites(found, observed)
     latents = [name for name in found.names("latent") if name not in data]
     for name in {*latents, *data} - set(fitted.sites):
-        raise ReparamError(f"Site {name!r}: the simulator has it and the model does not. Add a deterministic site.")
+        raise ReparamError(
+            f"Site {name!r}: the simulator has it and the model does not. Add a deterministic site."
+        )
 
     def replicate(seed: Array) -> tuple[dict[str, Array], Array, Array]:
         first, second = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
@@ -202,16 +226,23 @@ def calibrate(
             draws, diverged = _by_mcmc(second, given, kernel, num_warmup, num_draws, thinning)
         else:
             draws, diverged = _by_svi(second, given, guide, num_steps, num_draws)
-        values = [draws[name] for name in latents] + [truth[name]["value"] for name in (*latents, *data)]
+        values = [draws[name] for name in latents] + [
+            truth[name]["value"] for name in (*latents, *data)
+        ]
         finite = jnp.array([jnp.isfinite(x).all() for x in values]).all()
         moved = jnp.array([(draws[name] != draws[name][0]).any() for name in latents]).any()
-        counts = {n: ((draws[n] < truth[n]["value"]).sum(0), (draws[n] == truth[n]["value"]).sum(0)) for n in latents}
-        return counts, ~(finite & moved), diverged  # type: ignore[return-value]
+        counts = {
+            n: ((draws[n] < truth[n]["value"]).sum(0), (draws[n] == truth[n]["value"]).sum(0))
+            for n in latents
+        }
+        return counts, ~(finite & moved), diverged
 
     rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
     jitter_seed = rng.integers(2**32)
     batch_size = min(batch_size, num_replications)
-    seeds = rng.integers(2**32, size=(-(-num_replications // batch_size), batch_size, 2), dtype=np.uint32)
+    seeds = rng.integers(
+        2**32, size=(-(-num_replications // batch_size), batch_size, 2), dtype=np.uint32
+    )
     run = Spread(jax.vmap(replicate), seeds[0])
     parts = []
     with tqdm(total=num_replications, desc="calibrating", disable=not progress_bar) as bar:

@@ -30,7 +30,7 @@ class Shift(NamedTuple):
     """One quantity's posterior mean, both ways. An improper target has none, so those are None."""
 
     site: str
-    index: int
+    element: int
     quantity: str
     correct: float
     dropped: float | None
@@ -77,8 +77,14 @@ class Comparison(Report):
         return f"{text} None of the usual diagnostics noticed." if self.diagnostics else text
 
     def table(self) -> Table:
-        rows = [["none" if cell is None else cell for cell in shift[2:]] for shift in self.shifts[:_SHOWN]]
-        notes = [f"{name}: {a:.4g} correct, {b:.4g} dropped." for name, (a, b) in self.diagnostics.items()]
+        rows = [
+            ["none" if cell is None else cell for cell in shift[2:]]
+            for shift in self.shifts[:_SHOWN]
+        ]
+        notes = [
+            f"{name}: {a:.4g} correct, {b:.4g} dropped."
+            for name, (a, b) in self.diagnostics.items()
+        ]
         if len(self.shifts) > _SHOWN:
             notes.append(f"{len(self.shifts) - _SHOWN} smaller shifts are in .shifts.")
         columns = ("quantity", "correct mean", "dropped mean", "shift / sd", "shift / MCSE")
@@ -91,7 +97,7 @@ class Comparison(Report):
             del runs["without it"]
         return figures.overlay(
             {
-                run: {s.quantity: _elements(tree, s.site)[s.index] for s in self.shifts[:most]}
+                run: {s.quantity: _elements(tree, s.site)[s.element] for s in self.shifts[:most]}
                 for run, tree in runs.items()
             },
             "Without the Jacobian there is no posterior to draw" if self.improper else "",
@@ -125,7 +131,9 @@ def _loo_k(tree: Any) -> float:
     return max((_smoothed(-column)[1] for column in worst), default=np.nan)
 
 
-def _usual(trees: tuple[Any, Any], names: list[str], *, chains: bool) -> tuple[dict, list[str], list[str]]:
+def _usual(
+    trees: tuple[Any, Any], names: list[str], *, chains: bool
+) -> tuple[dict, list[str], list[str]]:
     """The diagnostics of both runs, those that only the wrong run trips, and notes."""
     values: dict[str, Any] = {}
     noticed, notes = [], []
@@ -161,14 +169,23 @@ def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Surve
                 mean = (weights * x).sum()
                 error = array_stats.mcse(weights * x.size * (x - mean) - x) + 1e-9 * x.std()
             move = mean - x.mean()
-            shifts.append(Shift(site, int(i), names[i], *map(float, (x.mean(), mean, move / x.std(), move / error))))
+            shifts.append(
+                Shift(
+                    site,
+                    int(i),
+                    names[i],
+                    *map(float, (x.mean(), mean, move / x.std(), move / error)),
+                )
+            )
     return sorted(shifts, key=lambda shift: -abs(shift.in_mcse or 0))
 
 
 def _resampled(key: Array, tree: Any, weights: np.ndarray) -> Any:
     rows = np.asarray(jax.random.choice(key, weights.size, (weights.size,), p=weights.ravel()))
     posterior = tree["posterior"].to_dataset()
-    data = {n: a.values.reshape(-1, *a.shape[2:])[rows].reshape(a.shape) for n, a in posterior.items()}
+    data = {
+        n: a.values.reshape(-1, *a.shape[2:])[rows].reshape(a.shape) for n, a in posterior.items()
+    }
     return type(tree).from_dict({"posterior": posterior.copy(data=data)})
 
 
@@ -194,13 +211,21 @@ def compare(
     It uses NUTS, or `num_steps` of SVI if `guide` is an autoguide class. With `reweight`, the
     wrong posterior is estimated from the correct run by Pareto-smoothed importance sampling.
     """
-    require_counts(num_chains=num_chains, num_warmup=num_warmup, num_samples=num_samples, num_steps=num_steps)
-    right, wrong = (Call.of(apply(model, spec, jacobian=j), model_args, model_kwargs) for j in (True, jacobian))
-    rules = [rule for rule in wrong.model.rules.values() if not rule.keep]  # type: ignore[attr-defined]
+    require_counts(
+        num_chains=num_chains, num_warmup=num_warmup, num_samples=num_samples, num_steps=num_steps
+    )
+    right, wrong = (
+        Call.of(apply(model, spec, jacobian=j), model_args, model_kwargs) for j in (True, jacobian)
+    )
+    rules = [rule for rule in apply(model, spec, jacobian=jacobian).rules.values() if not rule.keep]
     found, plain = survey(right, dependencies=False), survey(right.under(Plain), dependencies=False)
-    owners = {name: ", ".join(rule.sites) for rule in rules for name in rule.names if name in found.sites}
+    owners = {
+        name: ", ".join(rule.sites) for rule in rules for name in rule.names if name in found.sites
+    }
     if not owners:
-        raise ReparamError("no Jacobian is dropped, so there is nothing to compare. Register a latent site.")
+        raise ReparamError(
+            "no Jacobian is dropped, so there is nothing to compare. Register a latent site."
+        )
 
     def fit(key: Array, call: Call) -> Any:
         if guide is None:
@@ -210,9 +235,15 @@ def compare(
             mcmc.run(key, *call.args, extra_fields=("energy", "num_steps"), **call.kwargs)
             return to_arviz(mcmc)
         svi = make_svi(call.model, guide, num_steps)
-        result = svi.run(key, num_steps, *call.args, progress_bar=progress_bar, stable_update=True, **call.kwargs)
-        options = {"num_samples": num_chains * num_samples, "model_args": call.args, "model_kwargs": call.kwargs}
-        return to_arviz(result, svi.guide, model=call.model, rng_key=key, **options)  # type: ignore[arg-type]
+        result = svi.run(
+            key, num_steps, *call.args, progress_bar=progress_bar, stable_update=True, **call.kwargs
+        )
+        options: dict[str, Any] = {
+            "num_samples": num_chains * num_samples,
+            "model_args": call.args,
+            "model_kwargs": call.kwargs,
+        }
+        return to_arviz(result, svi.guide, model=call.model, rng_key=key, **options)
 
     first, second = jax.random.split(rng_key)
     correct = fit(first, right)
@@ -222,26 +253,39 @@ def compare(
         draws[name] = correct[group][label(name)].values.reshape(-1, *found.sites[name].shape)
     rows = np.linspace(0, num_chains * num_samples - 1, 5).astype(int)
     starts = [{name: x[row] for name, x in draws.items()} for row in rows]
-    improper = list(dict.fromkeys(owners[name] for name in improper_sites(wrong, list(owners), starts)))
+    improper = list(
+        dict.fromkeys(owners[name] for name in improper_sites(wrong, list(owners), starts))
+    )
 
     weights = k = None
+    diagnostics: dict[str, tuple[float, float]] = {}
+    noticed: list[str] = []
     if reweight:
 
         def log_ratio(values: dict[str, Array]) -> Array:
-            a, b = (log_joint(handlers.substitute(call, values), found)[0] for call in (wrong, right))
+            a, b = (
+                log_joint(handlers.substitute(call, values), found)[0] for call in (wrong, right)
+            )
             return a - b
 
         sizes = correct["posterior"].sizes
-        weights, k = _smoothed(np.asarray(jax.jit(lambda d: jax.lax.map(log_ratio, d))(draws)).reshape(sizes["chain"], -1))
+        weights, k = _smoothed(
+            np.asarray(jax.jit(lambda d: jax.lax.map(log_ratio, d))(draws)).reshape(
+                sizes["chain"], -1
+            )
+        )
         dropped = _resampled(second, correct, weights)
-        diagnostics, noticed = {}, []
         notes = [f"The wrong posterior is estimated by reweighting, with Pareto k {k:.2f}."]
         if k > _HIGH_K:
             notes.append("That k is too high to trust the shifts. Run again with reweight=False.")
     else:
         dropped = fit(second, wrong)
-        diagnostics, noticed, notes = _usual((correct, dropped), plain.names("latent"), chains=guide is None)
+        diagnostics, noticed, notes = _usual(
+            (correct, dropped), plain.names("latent"), chains=guide is None
+        )
     if guide is not None:
-        notes.append("Monte Carlo errors cover the guide's draws, and not its approximation or fit.")
+        notes.append(
+            "Monte Carlo errors cover the guide's draws, and not its approximation or fit."
+        )
     shifts = _shifts(correct, None if improper else dropped, weights, plain)
     return Comparison(correct, dropped, shifts, diagnostics, noticed, improper, k, notes)

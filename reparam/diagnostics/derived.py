@@ -13,14 +13,21 @@ from numpyro.ops.provenance import eval_provenance
 
 from reparam.diagnostics.findings import Audit, apply_line, finding
 from reparam.diagnostics.terms import (
-    Block, Parts, Probe, connected, diagonal_blocks, is_level, name_faults, site_log_prob,
+    Block,
+    Parts,
+    Probe,
+    connected,
+    diagonal_blocks,
+    is_level,
+    name_faults,
+    site_log_prob,
 )  # fmt: skip
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.unconstrain import free_map
 
 _MEANT_AS_JACOBIAN = re.compile("jac|det|adjust|correct", re.IGNORECASE)
-_DATA_FIX = "numpyro.sample({!r}, reparam.pushforward(distribution, reparam.Bijection(inverse_of_g, g)), obs=data)"
+_DATA_FIX = "sample({!r}, reparam.pushforward(law, reparam.Bijection(g_inverse, g)), obs=data)"
 
 
 class _Need(NamedTuple):
@@ -36,11 +43,13 @@ class _Finder:
 
     def __init__(self, probe: Probe, report: Audit) -> None:
         self.probe, self.report, self.sites = probe, report, probe.found.sites
-        self.left = {n: set(self.sites[n].inputs) & set(probe.sizes) for n in probe.found.names("observed")}
+        self.left = {
+            n: set(self.sites[n].inputs) & set(probe.sizes) for n in probe.found.names("observed")
+        }
         self.left = {name: inputs for name, inputs in self.left.items() if inputs}
         self.needs: list[_Need] = []
         self.example = jax.eval_shape(probe.chart.split, probe.draw(1)[0])
-        outputs = jax.eval_shape(self._outputs, self.example) if self.left else ({}, {})
+        outputs = jax.eval_shape(self._outputs, self.example)
         self.sizes = {name: value.size for name, value in outputs[0].items()}
 
     def _outputs(self, free: Parts) -> tuple[Parts, Parts]:
@@ -51,7 +60,9 @@ class _Finder:
             if self.sites[name].inputs:
                 support, value = trace[name]["fn"].support, trace[name]["value"]
                 plain = support.is_discrete or supports.ends(support) is not None
-                values[name], log_dets[name] = (value, 0.0) if plain else free_map(support).forward_and_log_det(value)
+                values[name], log_dets[name] = (
+                    (value, 0.0) if plain else free_map(support).forward_and_log_det(value)
+                )
         return values, log_dets
 
     def _add_latent(self, block: Block) -> None:
@@ -59,13 +70,17 @@ class _Finder:
             del self.left[name]
         log_det = self.probe.log_det(lambda free: self._outputs(free)[0], block)
         if log_det is None:
-            self.report.unchecked.append(f"{', '.join(block.outputs)} mixes too many elements for a dense Jacobian.")
+            self.report.unchecked.append(
+                f"{', '.join(block.outputs)} mixes too many elements for a dense Jacobian."
+            )
             return
 
         def term(free: Parts) -> tuple[Array, Array]:
             value, sign = log_det(free)
             before, after = self.probe.run(free)[1], self._outputs(free)[1]
-            return value - sum(before[n] for n in block.inputs) - sum(jnp.sum(after[n]) for n in block.outputs), sign
+            return value - sum(before[n] for n in block.inputs) - sum(
+                jnp.sum(after[n]) for n in block.outputs
+            ), sign
 
         self.needs.append(_Need(block, False, [term]))
 
@@ -80,7 +95,7 @@ class _Finder:
                 self._add_latent(Block((name,), (alike[0],)))
 
     def _match_data(self, name: str) -> None:
-        """Data enter a trace as constants, so differentiate with respect to those of the right size."""
+        """Data enter a trace as constants, so differentiate in those of the right size."""
         closed = jax.make_jaxpr(lambda free: self.probe.run(free)[0][name]["value"])(self.example)
 
         def given(i: int, data: Array, free: Parts) -> Array:
@@ -113,8 +128,14 @@ class _Finder:
         self._match_latents(set(self.probe.sizes))
         for name, inputs in self.left.items():
             many = self.sizes[name] < sum(self.probe.sizes[n] for n in inputs)
-            cause = "is many-to-one, so no Jacobian term exists" if many else "has more elements than they do, and no array of real data"
-            self.report.unchecked.append(f"{name}, as a function of {', '.join(sorted(inputs))}, {cause}.")
+            cause = (
+                "is many-to-one, so no Jacobian term exists"
+                if many
+                else "has more elements than they do, and no array of real data"
+            )
+            self.report.unchecked.append(
+                f"{name}, as a function of {', '.join(sorted(inputs))}, {cause}."
+            )
         return self.needs
 
 
@@ -141,13 +162,17 @@ def without_reference(probe: Probe) -> Audit:
         return {
             "factors": {name: site_log_prob(trace[name]).sum() for name in factors},
             "options": [[option(free) for option in need.options] for need in needs],
-            "values": {name: trace[name]["value"] for need in needs for side in need.block for name in side},
+            "values": {
+                name: trace[name]["value"] for need in needs for side in need.block for name in side
+            },
         }
 
     run, base, accounted = probe.compile(measure), probe.draw(1)[0] / 3, set()
 
     def inputs_of(need: _Need) -> set[str]:
-        return {n for name in need.block.outputs for n in found.sites[name].inputs if n in probe.sizes}
+        return {
+            n for name in need.block.outputs for n in found.sites[name].inputs if n in probe.sizes
+        }
 
     for names in connected(map(inputs_of, needs)):
         own = {i: need for i, need in enumerate(needs) if inputs_of(need) <= set(names)}
@@ -171,23 +196,40 @@ def _usable(report: Audit, probe: Probe, need: _Need, options: list[tuple]) -> l
         if finite.sum() >= 8 and (need.in_data or np.ptp(signs[finite], axis=0).max() < 2):
             columns.append(values)
     if not columns:
-        cause = "could not be differentiated in its data" if need.in_data else "is many-to-one, so no Jacobian term exists"
-        report.unchecked.append(f"{title}, as a function of {', '.join(need.block.inputs)}, {cause}.")
-    elif any(is_level(c[np.isfinite(c)], probe.tolerance(np.abs(c[np.isfinite(c)]))) for c in columns):
+        cause = (
+            "could not be differentiated in its data"
+            if need.in_data
+            else "is many-to-one, so no Jacobian term exists"
+        )
+        report.unchecked.append(
+            f"{title}, as a function of {', '.join(need.block.inputs)}, {cause}."
+        )
+    elif any(
+        is_level(c[np.isfinite(c)], probe.tolerance(np.abs(c[np.isfinite(c)]))) for c in columns
+    ):
         report.checked.append(f"the Jacobian of {title} is constant, and needs no term.")
         return []
     return columns
 
 
-def _judge(report: Audit, probe: Probe, data: dict[str, Any], needs: dict[int, _Need], names: list[str]) -> set[str]:
+def _judge(
+    report: Audit, probe: Probe, data: dict[str, Any], needs: dict[int, _Need], names: list[str]
+) -> set[str]:
     """Add the verdict on one group of latents, and return the factors that it accounts for."""
-    options = {i: found for i, need in needs.items() if (found := _usable(report, probe, need, data["options"][i]))}
+    options = {
+        i: found
+        for i, need in needs.items()
+        if (found := _usable(report, probe, need, data["options"][i]))
+    }
     if not options:
         return set()
     own = [needs[i] for i in options]
     title = ", ".join(name for need in own for name in need.block.outputs)
-    factors = {n: f for n, f in data["factors"].items() if probe.found.sites[n].parents & set(names)}
-    good = np.isfinite([*factors.values(), *(c for columns in options.values() for c in columns)]).all(0)
+    factors = {
+        n: f for n, f in data["factors"].items() if probe.found.sites[n].parents & set(names)
+    }
+    every = [*factors.values(), *(c for columns in options.values() for c in columns)]
+    good = np.isfinite(np.array(every)).all(0)
     if good.sum() < 8:
         report.unchecked.append(f"the density is not finite at enough test points of {title}.")
         return set()
@@ -198,7 +240,9 @@ def _judge(report: Audit, probe: Probe, data: dict[str, Any], needs: dict[int, _
         terms = np.array([np.zeros(good.sum()), *(factors[name] for name in subset)])
         return terms.sum(0), probe.tolerance(np.abs(terms).sum(0) + np.abs(choices[0]).sum(0))
 
-    def conclude(subset: tuple[str, ...], needed: np.ndarray, faults: dict[int, str], remark: str = "") -> set[str]:
+    def conclude(
+        subset: tuple[str, ...], needed: np.ndarray, faults: dict[int, str], remark: str = ""
+    ) -> set[str]:
         report.terms[title] = (needed.sum(0), total(subset)[0])
         for j, (block, in_data, _) in enumerate(own):
             sides = ({n: data["values"][n] for n in side} for side in block)
@@ -206,19 +250,30 @@ def _judge(report: Audit, probe: Probe, data: dict[str, Any], needs: dict[int, _
                 fix = _DATA_FIX.format(block.outputs[0]) if in_data else apply_line(*sides)
                 report.findings.append(finding(faults[j], *block, fix, remark))
             else:
-                report.checked.append(f"{', '.join(subset)} supplies the Jacobian of {', '.join(block.outputs)}.")
+                report.checked.append(
+                    f"{', '.join(subset)} supplies the Jacobian of {', '.join(block.outputs)}."
+                )
         return set(subset)
 
     sizes = range(len(factors), 0, -1) if len(factors) <= 8 else (len(factors), 2, 1)
     for subset in (subset for size in sizes for subset in combinations(factors, size)):
         supplied, tolerance = total(subset)
-        named = [(faults, c) for c in choices if (faults := name_faults(supplied, c, tolerance)) is not None]
+        named = [
+            (faults, c)
+            for c in choices
+            if (faults := name_faults(supplied, c, tolerance)) is not None
+        ]
         if named and not is_level(supplied, tolerance):
             faults, needed = min(named, key=lambda pair: len(pair[0]))
             return conclude(subset, needed, faults)
 
     # No factor is the term. Those that are built like it, or named for it, were meant to be.
-    values = [data["values"][n][good].reshape(good.sum(), -1) for need in own for side in need.block for n in side]
+    values = [
+        data["values"][n][good].reshape(good.sum(), -1)
+        for need in own
+        for side in need.block
+        for n in side
+    ]
     logs = [np.log(np.abs(x) + 1e-300).sum(1) for x in values]
     basis = np.array([np.ones(good.sum()), *choices[0], *logs]).T
 
@@ -231,5 +286,6 @@ def _judge(report: Audit, probe: Probe, data: dict[str, Any], needs: dict[int, _
     if attempts:
         remark = f"The factor {', '.join(attempts)} is not that term; part of it may be forgotten."
         return conclude(attempts, choices[0], dict.fromkeys(range(len(own)), "other"), remark)
-    remark = f"If it is folded into {', '.join(factors)}, give it a factor of its own." if factors else ""
+    others = ", ".join(name for name in factors if not is_level(*total((name,))))
+    remark = others and f"If it is folded into {others}, give it a factor of its own."
     return conclude((), choices[0], dict.fromkeys(range(len(own)), "missing"), remark)

@@ -19,12 +19,18 @@ def _tree(group: str, arrays: dict[str, np.ndarray]) -> Any:
     """ArviZ sees neutral names. The panels get the users' own as titles."""
     from arviz_base import from_dict
 
-    return from_dict({group: {f"q{i}": np.atleast_2d(array) for i, array in enumerate(arrays.values())}})
+    return from_dict(
+        {group: {f"q{i}": np.atleast_2d(array) for i, array in enumerate(arrays.values())}}
+    )
 
 
 def _layout(count: int) -> dict[str, Any]:
     size = (max(4.2 * min(count, 2), 6), 3.2 * -(-count // 2) + 0.4)
-    return {"backend": "matplotlib", "col_wrap": 2, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
+    return {
+        "backend": "matplotlib",
+        "col_wrap": 2,
+        "figure_kwargs": {"figsize": size, "layout": "constrained"},
+    }
 
 
 def _finish(collection: Any, names: Any, title: str) -> tuple[Any, list[Any]]:
@@ -43,12 +49,17 @@ def overlay(runs: dict[str, dict[str, np.ndarray]], title: str) -> Any:
     from matplotlib.lines import Line2D
 
     names = next(iter(runs.values()))
-    styles = {"color": [BLUE, ORANGE][: len(runs)], "linestyle": ["-", "--"][: len(runs)]}
+    styles: dict[str, Any] = {
+        "color": [BLUE, ORANGE][: len(runs)],
+        "linestyle": ["-", "--"][: len(runs)],
+    }
     collection = plot_dist(
         {run: _tree("posterior", arrays) for run, arrays in runs.items()},
         kind="kde",
         aes={"color": ["model"], "linestyle": ["model"]},
-        visuals={"point_estimate_text": False},
+        visuals=dict.fromkeys(
+            ("credible_interval", "point_estimate", "point_estimate_text"), False
+        ),
         **styles,
         **_layout(len(names)),
     )
@@ -66,6 +77,7 @@ def rank_ecdf(uniforms: dict[str, np.ndarray], title: str) -> Any:
     figure, axes = _finish(collection, uniforms, title)
     for axis in axes:
         axis.set(xlabel="rank of the true value", ylabel="ECDF minus uniform")
+        axis.set_ylim(1.15 * np.array(axis.get_ylim()))
     return figure
 
 
@@ -74,8 +86,12 @@ def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> 
     from arviz_plots import PlotCollection
 
     if not terms:
-        raise ReparamError("this audit met no Jacobian that varies, so it has no figure. Print it instead.")
-    data = _tree("terms", {name: needed for name, (needed, _) in terms.items()})["terms"].to_dataset()
+        raise ReparamError(
+            "this audit met no Jacobian that varies, so it has no figure. Print it instead."
+        )
+    data = _tree("terms", {name: needed for name, (needed, _) in terms.items()})[
+        "terms"
+    ].to_dataset()
     collection = PlotCollection.wrap(data, cols=["__variable__"], **_layout(len(terms)))
     figure, axes = _finish(collection, terms, "")
     for axis, (needed, supplied) in zip(axes, terms.values()):
@@ -83,6 +99,8 @@ def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> 
         axis.axline((0, 0), slope=1, color=GREY, linestyle="--", label="a right model")
         axis.scatter(x, supplied - supplied.mean(), color=ORANGE, label="this model")
         limit = 1.1 * max(np.abs(x).max(), np.abs(supplied - supplied.mean()).max())
-        axis.set(xlabel="needed log|det|, centred", ylabel="supplied term, centred", ylim=(-limit, limit))
+        axis.set(
+            xlabel="needed log|det|, centred", ylabel="supplied term, centred", ylim=(-limit, limit)
+        )
         axis.legend(frameon=False)
     return figure

@@ -1,5 +1,6 @@
 """The result of an audit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ _MEANINGS = {
     "other": "The log density is off by a term that is no whole multiple of the Jacobian",
 }
 # How each built-in takes the model's value to the coordinate.
-_BUILT_INS = {
+_BUILT_INS: dict[str, Callable] = {
     '"log"': np.log,
     '"logit"': lambda x: np.log(x / (1 - x)),
     '"precision_to_scale"': lambda x: x**-0.5,
@@ -39,7 +40,9 @@ class Finding(NamedTuple):
     fix: str
 
 
-def finding(kind: str, outputs: tuple[str, ...], inputs: tuple[str, ...], fix: str, remark: str = "") -> Finding:
+def finding(
+    kind: str, outputs: tuple[str, ...], inputs: tuple[str, ...], fix: str, remark: str = ""
+) -> Finding:
     """A fault in the map from the sampled `inputs` to the quantities that have the density."""
     sampled = "" if outputs == inputs else f", from {', '.join(inputs)}"
     message = f"{_MEANINGS[kind]} for {', '.join(outputs)}{sampled}. {remark}".strip()
@@ -47,13 +50,17 @@ def finding(kind: str, outputs: tuple[str, ...], inputs: tuple[str, ...], fix: s
 
 
 def apply_line(outputs: dict[str, np.ndarray], inputs: dict[str, np.ndarray]) -> str:
-    """The call of `reparam.apply` that makes this change of variables, from values at test points."""
+    """The call of `reparam.apply` that makes the change of variables seen in these values."""
     if len(outputs) > 1 or len(inputs) > 1:
         entry = f"{tuple(outputs)!r}: reparam.Joint(forward, inverse, names={tuple(inputs)!r})"
     else:
         ((name, x),), (y,) = outputs.items(), inputs.values()
         with np.errstate(all="ignore"):
-            known = [t for t, f in _BUILT_INS.items() if x.shape == y.shape and np.allclose(f(x), y, 1e-3, 1e-3)]
+            known = [
+                t
+                for t, f in _BUILT_INS.items()
+                if x.shape == y.shape and np.allclose(f(x), y, 1e-3, 1e-3)
+            ]
         entry = f"{name!r}: {known[0] if known else 'reparam.Bijection(forward, inverse)'}"
     return f"reparam.apply(natural_model, {{{entry}}})".replace('"', "'")
 
@@ -78,12 +85,18 @@ class Audit(Report):
         """The finding in plain words."""
         if self.findings:
             return " ".join(finding.message for finding in self.findings)
-        text = "No Jacobian fault found." if self.checked or self.unchecked else "No change of variables found."
+        text = (
+            "No Jacobian fault found."
+            if self.checked or self.unchecked
+            else "No change of variables found."
+        )
         return text + (" Some parts could not be checked." if self.unchecked else "")
 
     def table(self) -> Table:
         rows = [(f.kind, ", ".join(f.sites), f.fix) for f in self.findings]
-        notes = [f"Right: {text}" for text in self.checked] + [f"Not checked: {text}" for text in self.unchecked]
+        notes = [f"Right: {text}" for text in self.checked] + [
+            f"Not checked: {text}" for text in self.unchecked
+        ]
         return Table(self.verdict, ("kind", "sites", "fix"), rows, notes)
 
     def plot(self, most: int = 4) -> Any:

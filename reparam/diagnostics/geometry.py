@@ -32,8 +32,14 @@ class Curve(NamedTuple):
 def trace_density(distribution: Distribution, transform: Any, tail: float = 0.002) -> Curve:
     """The curve between the quantiles `tail` and `1 - tail`."""
     law = pushforward(distribution, transform)
-    if distribution.shape() or not isinstance(law, Pushforward) or isinstance(law.base_dist, PreimageSum):
-        raise ReparamError("this figure needs a scalar distribution and a one-to-one transform. Pass one element.")
+    if (
+        distribution.shape()
+        or not isinstance(law, Pushforward)
+        or isinstance(law.base_dist, PreimageSum)
+    ):
+        raise ReparamError(
+            "this figure needs a scalar distribution and a one-to-one transform. Pass one element."
+        )
     core = site_of(distribution)[0]
 
     @jax.jit
@@ -41,7 +47,14 @@ def trace_density(distribution: Distribution, transform: Any, tail: float = 0.00
         ends = quantile(core, jnp.array([tail, 1 - tail]))
         # Even steps in both coordinates keep both curves smooth.
         images = law.transform(ends)
-        x = jnp.sort(jnp.concatenate([jnp.linspace(*ends, 400), law.transform.inv(jnp.linspace(*images, 400))]))
+        x = jnp.sort(
+            jnp.concatenate(
+                [
+                    jnp.linspace(ends[0], ends[1], 400),
+                    law.transform.inv(jnp.linspace(images[0], images[1], 400)),
+                ]
+            )
+        )
         y = law.transform(x)
         return core.cdf(x), x, y, jnp.exp(core.log_prob(x)), jnp.exp(law.log_prob(y))
 
@@ -52,7 +65,9 @@ def on_plane(transform: Any) -> Stack:
     """`transform` as a map of points in the plane."""
     stack = Stack(transform, event_dim=1)
     if stack.event_dim > 1 or stack.forward_shape((2,)) != (2,):
-        raise ReparamError(f"{stack.label} is no map of the plane. Pass one that takes vectors of 2.")
+        raise ReparamError(
+            f"{stack.label} is no map of the plane. Pass one that takes vectors of 2."
+        )
     return stack
 
 
@@ -91,7 +106,9 @@ class Warp:
         outline = np.linspace(corners[:-1], corners[1:], 25, endpoint=False, axis=1).reshape(-1, 2)
         image = self(outline, amount)
         jacobian = np.asarray(self._jacobian(np.asarray(centre, float), amount))
-        return Patch(outline, image, jacobian, float(np.linalg.det(jacobian)), _area(image) / _area(outline))
+        return Patch(
+            outline, image, jacobian, float(np.linalg.det(jacobian)), _area(image) / _area(outline)
+        )
 
 
 def ledger_on_grid(transform: Any, limits: tuple[float, float], size: int = 121) -> list[Entry]:

@@ -79,7 +79,9 @@ def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]])
             for origin in origins if name not in improper else ():
                 log_density, values = map(np.asarray, follow(origin + steps * direction))
                 with np.errstate(all="ignore"):
-                    verdicts.append(_fails_to_decay(log_density.reshape(-1, 3).astype(float), values[::3]))
+                    verdicts.append(
+                        _fails_to_decay(log_density.reshape(-1, 3).astype(float), values[::3])
+                    )
             if sum(verdicts) > len(origins) / 2:
                 improper.append(name)
     return improper

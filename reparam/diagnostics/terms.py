@@ -29,12 +29,16 @@ class Block(NamedTuple):
     inputs: tuple[str, ...]
 
 
-def diagonal_blocks(needs: dict[str, set[str]], sizes: dict[str, int], input_sizes: dict[str, int]) -> list[Block]:
+def diagonal_blocks(
+    needs: dict[str, set[str]], sizes: dict[str, int], input_sizes: dict[str, int]
+) -> list[Block]:
     """Split outputs that need these inputs into triangular blocks. Some may be left over."""
     blocks, needs = [], {name: set(inputs) for name, inputs in needs.items()}
     while True:
         candidates = list(needs.values())
-        candidates += [a | b for a, b in combinations(candidates, 2) if a & b] + [set().union(*candidates)]
+        candidates += [a | b for a, b in combinations(candidates, 2) if a & b] + [
+            set().union(*candidates)
+        ]
         for inputs in sorted(filter(None, candidates), key=len):
             outputs = [name for name, own in needs.items() if own and own <= inputs]
             if sum(sizes[name] for name in outputs) == sum(input_sizes[name] for name in inputs):
@@ -49,7 +53,9 @@ def connected(sets: Iterable[set[str]]) -> list[list[str]]:
     """The unions of the sets that overlap."""
     groups: list[set[str]] = []
     for own in sets:
-        groups = [g for g in groups if not g & own] + [set(own).union(*(g for g in groups if g & own))]
+        groups = [g for g in groups if not g & own] + [
+            set(own).union(*(g for g in groups if g & own))
+        ]
     return sorted(map(sorted, filter(None, groups)))
 
 
@@ -67,7 +73,9 @@ class Probe:
         self.rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         self.sizes = {slot.name: slot.size for slot in self.chart.slots}
         # A Jacobian is the same whatever a discrete latent is, so any one value will do.
-        self.discrete = {n: np.zeros(found.sites[n].shape, found.sites[n].dtype) for n in found.names("discrete")}
+        self.discrete = {
+            n: np.zeros(found.sites[n].shape, found.sites[n].dtype) for n in found.names("discrete")
+        }
         self.eps = float(jnp.finfo(jnp.result_type(float)).eps)
 
     def run(self, free: Parts) -> tuple[dict[str, Message], Parts]:
@@ -82,7 +90,9 @@ class Probe:
         """Random points."""
         return self.rng.uniform(-_RADIUS, _RADIUS, (count, self.chart.dim))
 
-    def log_det(self, fn: Callable[[Parts], Parts], block: Block) -> Callable[[Parts], tuple] | None:
+    def log_det(
+        self, fn: Callable[[Parts], Parts], block: Block
+    ) -> Callable[[Parts], tuple] | None:
         """A function for the log|det| and the signs of a block of `fn`; None if it is too large."""
 
         def restricted(free: Parts) -> autodiff.Map:
@@ -101,7 +111,9 @@ class Probe:
                 return None
 
         def log_det(free: Parts) -> tuple[Array, Array]:
-            matrices = autodiff.jacobian(restricted(free), [free[name] for name in block.inputs], axes)[1]
+            matrices = autodiff.jacobian(
+                restricted(free), [free[name] for name in block.inputs], axes
+            )[1]
             sign, value = jnp.linalg.slogdet(matrices)
             return value.sum(), sign
 
@@ -112,7 +124,9 @@ class Probe:
         one = jax.jit(lambda point: fn(self.chart.split(point)))
 
         def run(points: np.ndarray) -> Any:
-            return jax.tree.map(lambda *x: np.array(x, float), *jax.device_get([one(p) for p in points]))
+            return jax.tree.map(
+                lambda *x: np.array(x, float), *jax.device_get([one(p) for p in points])
+            )
 
         return run
 
@@ -147,13 +161,17 @@ def _assignments(count: int) -> Iterator[dict[int, str]]:
     yield from (dict.fromkeys(range(count), kind) for kind in MULTIPLES)
 
 
-def name_faults(supplied: np.ndarray, needed: np.ndarray, tolerance: np.ndarray) -> dict[int, str] | None:
+def name_faults(
+    supplied: np.ndarray, needed: np.ndarray, tolerance: np.ndarray
+) -> dict[int, str] | None:
     """The faults in the rows of `needed` that explain what the model `supplied`, if any do."""
     kinds = {multiple: kind for kind, multiple in MULTIPLES.items()}
     fit = np.linalg.lstsq(np.vstack([needed, np.ones(len(supplied))]).T, supplied)[0][:-1].round()
     fitted = {i: kinds[multiple] for i, multiple in enumerate(fit) if multiple in kinds}
     for faults in (*_assignments(len(needed)), fitted):
-        multiples = np.array([MULTIPLES[faults[i]] if i in faults else 1 for i in range(len(needed))])
+        multiples = np.array(
+            [MULTIPLES[faults[i]] if i in faults else 1 for i in range(len(needed))]
+        )
         if is_level(supplied - multiples @ needed, tolerance):
             return faults
     return None

@@ -39,7 +39,9 @@ class MaskedAutoregressive(Layer):
             raise ReparamError(f"fast is {fast!r}. Pass 'forward' or 'inverse'.")
         curve = AffineCurve() if bins is None else SplineCurve(bins, float(bound))
         self._start(dim, curve=curve, fast=fast)
-        network = Conditioner(key, dim, curve.count * dim, width=width, depth=depth, activation=activation)
+        network = Conditioner(
+            key, dim, curve.count * dim, width=width, depth=depth, activation=activation
+        )
         self._set(network=network)
 
     def _parameters(self, x: Array) -> Array:

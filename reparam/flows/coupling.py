@@ -13,10 +13,16 @@ class _Coupling(Layer):
     network: Conditioner
     curve: Curve
 
-    def _build(self, key: Array, dim: int, curve: Curve, width: int, depth: int, activation: str) -> None:
+    def _build(
+        self, key: Array, dim: int, curve: Curve, width: int, depth: int, activation: str
+    ) -> None:
         self._start(dim, curve=curve)
         outputs = curve.count * (dim - dim // 2)
-        self._set(network=Conditioner(key, dim // 2, outputs, width=width, depth=depth, activation=activation))
+        self._set(
+            network=Conditioner(
+                key, dim // 2, outputs, width=width, depth=depth, activation=activation
+            )
+        )
 
     def _run(self, x: Array, *, inverse: bool) -> tuple[Array, Array]:
         fixed, moving = jnp.split(x, [self.dim // 2], -1)

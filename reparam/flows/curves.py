@@ -47,7 +47,7 @@ class SplineCurve(Record):
         return 3 * self.bins - 1
 
     def _bin(self, t: Array, raw: Array, *, inverse: bool) -> list[Array]:
-        """The corner, size and end slopes of the bin that holds `t`, measured from the lower bound."""
+        """The corner, size and end slopes of the bin that holds `t`, which starts at zero."""
         bins = self.bins
         weights = _positive(raw[..., : 2 * bins, :]).reshape((*raw.shape[:-2], 2, bins, -1)) ** 2
         # A product with a triangle of ones is far quicker than a cumulative sum.
@@ -56,15 +56,21 @@ class SplineCurve(Record):
         # A floor on every bin keeps the inverse well conditioned.
         floor = 2 * self.bound * 0.01 / bins
         axis = int(inverse)
-        stops = running[..., axis, :-1, :] * share[..., axis, None, :] + floor * np.arange(1, bins)[:, None]
+        stops = (
+            running[..., axis, :-1, :] * share[..., axis, None, :]
+            + floor * np.arange(1, bins)[:, None]
+        )
         index = (stops <= t[..., None, :]).sum(-2, keepdims=True)
         size, stop = (
-            jnp.take_along_axis(a, index[..., None, :, :], -2, mode="promise_in_bounds")[..., 0, :] * share
+            jnp.take_along_axis(a, index[..., None, :, :], -2, mode="promise_in_bounds")[..., 0, :]
+            * share
             for a in (weights, running)
         )
         corner, size = stop - size + floor * index, size + floor
         knots = jnp.concatenate([index, index + 1], -2)
-        slopes = jnp.take_along_axis(raw, jnp.minimum(knots + 2 * bins - 1, self.count - 1), -2, mode="promise_in_bounds")
+        slopes = jnp.take_along_axis(
+            raw, jnp.minimum(knots + 2 * bins - 1, self.count - 1), -2, mode="promise_in_bounds"
+        )
         slopes = _positive(jnp.where((knots > 0) & (knots < bins), slopes, 0.0))
         return [part for pair in (corner, size, slopes) for part in jnp.unstack(pair, axis=-2)]
 
@@ -79,13 +85,21 @@ class SplineCurve(Record):
             rise = jnp.clip((t - bottom) / height, 0.0, 1.0)
             b = first - rise * bend
             # The discriminant as a sum of squares, which rounding cannot make negative.
-            root = jnp.sqrt((first * (1 - rise) - second * rise) ** 2 + 4 * mean**2 * rise * (1 - rise))
+            root = jnp.sqrt(
+                (first * (1 - rise) - second * rise) ** 2 + 4 * mean**2 * rise * (1 - rise)
+            )
             p = 2 * mean * rise / (b + root)
         else:
             p = (t - left) / width
         denominator = mean + bend * p * (1 - p)
-        slope = (second * p**2 + 2 * mean * p * (1 - p) + first * (1 - p) ** 2) * (mean / denominator) ** 2
-        y = left + p * width if inverse else bottom + height * (mean * p**2 + first * p * (1 - p)) / denominator
+        slope = (second * p**2 + 2 * mean * p * (1 - p) + first * (1 - p) ** 2) * (
+            mean / denominator
+        ) ** 2
+        y = (
+            left + p * width
+            if inverse
+            else bottom + height * (mean * p**2 + first * p * (1 - p)) / denominator
+        )
         log_slope = jnp.where(inside, jnp.log(slope), 0.0)
         return jnp.where(inside, y - self.bound, x), -log_slope if inverse else log_slope
 

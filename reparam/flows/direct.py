@@ -48,7 +48,7 @@ class TriangularLinear(Layer):
 
 
 class HeavyTails(Layer):
-    """x = sinh(weight * asinh(y) + skew). A weight above 1 makes tails heavier: x grows as y^weight."""
+    """x = sinh(weight * asinh(y) + skew). Tails grow as y^weight, so above 1 they are heavier."""
 
     log_weight: Array
     skew: Array

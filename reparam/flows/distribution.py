@@ -13,6 +13,7 @@ from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape
 from reparam.transforms import supports
 from reparam.transforms.base import Transform, as_float
+from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 
 
@@ -24,7 +25,7 @@ def dimension(flow: Transform) -> int:
     raise ReparamError(f"{flow!r} has no flow layer. Use reparam.pushforward for its density.")
 
 
-class FlowDistribution(dist.Distribution):
+class FlowDistribution(Scannable):
     """The law of the data that `flow` maps to standard normal noise."""
 
     pytree_data_fields = ("flow",)
@@ -32,7 +33,7 @@ class FlowDistribution(dist.Distribution):
 
     def __init__(self, flow: Transform) -> None:
         self.flow = Stack(flow)
-        super().__init__((), (dimension(flow),), validate_args=False)
+        super().__init__((), (dimension(flow),))
 
     @property
     def support(self) -> Constraint:

@@ -70,7 +70,9 @@ class Repeat(Layer):
         return entries
 
 
-def _flow(key: Array, dim: int, layers: int, make: Callable, shift: int | None, options: dict[str, Any]) -> Stack:
+def _flow(
+    key: Array, dim: int, layers: int, make: Callable, shift: int | None, options: dict[str, Any]
+) -> Stack:
     require_counts(dim=dim, layers=layers)
     name = options.pop("name", None)
     stacked = jax.vmap(lambda key: make(key, dim, **options))(jax.random.split(key, layers))

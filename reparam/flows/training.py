@@ -62,7 +62,13 @@ def _adam() -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _epoch(
-    loss: Callable, optimizer: Any, flow: Stack, state: Any, rate: Array, batches: tuple, held_out: tuple
+    loss: Callable,
+    optimizer: Any,
+    flow: Stack,
+    state: Any,
+    rate: Array,
+    batches: tuple,
+    held_out: tuple,
 ) -> tuple[Stack, Any, Array, Array]:
     def step(carry: tuple, batch: tuple) -> tuple[tuple, Array]:
         weights, state = carry
@@ -77,7 +83,7 @@ def _epoch(
 
 def _checked(flow: Stack, **arrays: Array) -> list[np.ndarray]:
     dim = FlowDistribution(flow).event_shape[0]
-    checked = []
+    checked: list[np.ndarray] = []
     for name, array in arrays.items():
         array = np.asarray(array, jnp.result_type(float))
         array = array[:, None] if array.ndim == 1 and dim == 1 else array
@@ -162,7 +168,9 @@ def _train(
             if stale >= patience:
                 break
     if not math.isfinite(lowest):
-        raise ReparamError("the held-out loss was never finite. Rescale the data, or remove outliers.")
+        raise ReparamError(
+            "the held-out loss was never finite. Rescale the data, or remove outliers."
+        )
     return Fit(best, np.array(train_losses), np.array(held_out_losses))
 
 

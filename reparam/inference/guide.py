@@ -52,10 +52,12 @@ class AutoFlow(AutoGuide):
         init_scale: float = 0.3,
     ) -> None:
         if isinstance(flow, Transform):
-            raise ReparamError("AutoFlow finds the dimension itself. Pass flow=lambda key, dim: ...")
+            raise ReparamError(
+                "AutoFlow finds the dimension itself. Pass flow=lambda key, dim: ..."
+            )
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
         self._make_flow, self._init_scale = flow, init_scale
-        self._call: Call | None = None
+        self._call: Any = None
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         call = Call(self.model, args, kwargs)
@@ -73,14 +75,17 @@ class AutoFlow(AutoGuide):
         self._flow = self._make_flow(flow_key, chart.dim)
 
         def start() -> Array:
-            model = handlers.substitute(handlers.seed(call, init_key), substitute_fn=self.init_loc_fn)
+            model = handlers.substitute(
+                handlers.seed(call, init_key), substitute_fn=self.init_loc_fn
+            )
             return locate_in(chart, call, model)
 
         self._loc, self._found, self._call = jax.jit(start)(), found, call
-        self.prototype_trace = {}
 
     def _initial_weights(self) -> dict[str, Any]:
-        zeros = {name: jnp.zeros(evidence.mean.shape) for name, evidence in self._chart.evidence.items()}
+        zeros = {
+            name: jnp.zeros(evidence.mean.shape) for name, evidence in self._chart.evidence.items()
+        }
         return {
             "loc": jnp.zeros(self._chart.dim),
             "log_scale": jnp.zeros(self._chart.dim),
@@ -95,15 +100,21 @@ class AutoFlow(AutoGuide):
             # A square can reach zero, which is exact non-centering, in a few steps.
             strength = (1 + _PACE * weights["precisions"][name]) ** 2
             strength = strength[..., None] if start.precision.ndim > strength.ndim else strength
-            evidence[name] = start.replace(mean=_PACE * weights["means"][name], precision=start.precision * strength)
+            evidence[name] = start.replace(
+                mean=_PACE * weights["means"][name], precision=start.precision * strength
+            )
         affine = flows.ElementwiseAffine.from_fields(
             dim=chart.dim,
             name=None,
             loc=self._loc + _PACE * weights["loc"],
             log_scale=np.log(self._init_scale) + _PACE * weights["log_scale"],
         )
-        moved = [w + _FLOW_PACE * change for w, change in zip(weights_of(self._flow), weights["flow"])]
-        return chart.replace(evidence=evidence), Stack(affine, flows.with_weights(self._flow, moved))
+        moved = [
+            w + _FLOW_PACE * change for w, change in zip(weights_of(self._flow), weights["flow"])
+        ]
+        return chart.replace(evidence=evidence), Stack(
+            affine, flows.with_weights(self._flow, moved)
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         if self._call is None:
@@ -117,40 +128,62 @@ class AutoFlow(AutoGuide):
             placement.execute(Call(self.model, args, kwargs))
         # Holding the weights still here removes a term of mean zero from the gradient, whose
         # noise would otherwise remain at the optimum (Roeder et al. 2017).
-        log_q = flows.FlowDistribution(jax.lax.stop_gradient(flow)).log_prob(w) - placement.log_jacobian
-        numpyro.sample(f"_{self.prefix}_flow", dist.Delta(w, log_q, 1), infer={"is_auxiliary": True})
+        log_q = (
+            flows.FlowDistribution(jax.lax.stop_gradient(flow)).log_prob(w) - placement.log_jacobian
+        )
+        numpyro.sample(
+            f"_{self.prefix}_flow", dist.Delta(w, log_q, 1), infer={"is_auxiliary": True}
+        )
         return {
-            name: numpyro.sample(name, dist.Delta(placed.x, event_dim=self._found.sites[name].event_dim))
+            name: numpyro.sample(
+                name, dist.Delta(placed.x, event_dim=self._found.sites[name].event_dim)
+            )
             for name, placed in placement.placed.items()
         }
 
     def reparameterize(self, params: dict[str, Any]) -> Transported:
-        """The model in the trained guide's coordinates, where NUTS sees nearly a standard normal."""
+        """The model in the guide's coordinates, where NUTS sees nearly a standard normal."""
         if self._call is None or f"{self.prefix}_weights" not in params:
-            raise ReparamError("this guide is not trained. Run SVI with it, and pass the result's params.")
+            raise ReparamError(
+                "this guide is not trained. Run SVI with it, and pass the result's params."
+            )
         own = {name: params[name] for name in self._found.params if name in params}
         model = handlers.substitute(self.model, own) if own else self.model
-        return Transported(model, *self._coordinates(params[f"{self.prefix}_weights"]), f"{self.prefix}_noise")
+        return Transported(
+            model, *self._coordinates(params[f"{self.prefix}_weights"]), f"{self.prefix}_noise"
+        )
 
     def sample_posterior(
-        self, rng_key: Array, params: dict[str, Any], *args: Any, sample_shape: Shape = (), **kwargs: Any
+        self,
+        rng_key: Array,
+        params: dict[str, Any],
+        *args: Any,
+        sample_shape: Shape = (),
+        **kwargs: Any,
     ) -> dict[str, Array]:
         """Draws of every latent and deterministic site."""
         model = self.reparameterize(params)
-        call = Call(model, args, kwargs) if args or kwargs else self._call._replace(model=model)  # type: ignore[union-attr]
+        call = Call(model, args, kwargs) if args or kwargs else self._call.to(model)
 
         def one(noise: Array) -> dict[str, Array]:
             trace = call.trace({model.name: noise})
-            return {name: trace[name]["value"] for name in self._found.names("latent", "deterministic")}
+            return {
+                name: trace[name]["value"] for name in self._found.names("latent", "deterministic")
+            }
 
         noise = jax.random.normal(rng_key, (int(np.prod(sample_shape)), self._chart.dim))
         draws = jax.jit(lambda noise: jax.lax.map(one, noise))(noise)
-        return {name: value.reshape(sample_shape + value.shape[1:]) for name, value in draws.items()}
+        return {
+            name: value.reshape(sample_shape + value.shape[1:]) for name, value in draws.items()
+        }
 
     def quantiles(self, params: dict[str, Any], quantiles: Array) -> dict[str, Array]:
         """Each element's quantiles, estimated from 4,000 draws."""
         draws = self.sample_posterior(jax.random.key(0), params, sample_shape=(4000,))
-        return {name: jnp.quantile(value, jnp.asarray(quantiles), axis=0) for name, value in draws.items()}
+        return {
+            name: jnp.quantile(value, jnp.asarray(quantiles), axis=0)
+            for name, value in draws.items()
+        }
 
     def median(self, params: dict[str, Any]) -> dict[str, Array]:
         """Each element's median, estimated from 4,000 draws."""

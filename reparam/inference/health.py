@@ -28,8 +28,14 @@ class Health(NamedTuple):
         """The diagnostics that are outside their usual limits, with what they found."""
         checks = {
             "R-hat": (self.r_hat > 1.01, f"R-hat is {self.r_hat:.3f} at {self.worst_site!r}"),
-            "ESS": (self.ess < min(100 * self.chains, self.draws / 5), f"the bulk ESS is {self.ess:.0f}"),
-            "divergences": (self.divergences > self.draws / 1000, f"{self.divergences:.0f} draws diverged"),
+            "ESS": (
+                self.ess < min(100 * self.chains, self.draws / 5),
+                f"the bulk ESS is {self.ess:.0f}",
+            ),
+            "divergences": (
+                self.divergences > self.draws / 1000,
+                f"{self.divergences:.0f} draws diverged",
+            ),
             "BFMI": (self.bfmi < 0.3, f"BFMI is {self.bfmi:.2f}"),
         }
         return {name: text for name, (failed, text) in checks.items() if failed}
@@ -46,7 +52,9 @@ class Health(NamedTuple):
             return "The run passes the checks of R-hat, ESS, divergences and BFMI."
         advice = "Draw more samples, or check that the posterior is proper and identified."
         if self.r_hat > 1.2:
-            advice = "The chains disagree: the posterior may have several modes. Look at each chain."
+            advice = (
+                "The chains disagree: the posterior may have several modes. Look at each chain."
+            )
         return f"This run is unhealthy: {'; '.join(self.alarms.values())}. {advice}"
 
 
@@ -66,7 +74,9 @@ def assess(tree: Any, names: Sequence[str]) -> Health:
                 x = x[..., np.argsort(-np.nan_to_num(rough))[:_MOST_ELEMENTS]]
             # A Cholesky factor has constant elements. A site with nothing else has not moved.
             varies = np.ptp(x, (0, 1)) > 1e-6 * np.abs(x).max((0, 1))
-            x = np.moveaxis(x[..., varies if varies.any() else np.ptp(x, (0, 1)) > 0], -1, 0).astype(float)
+            x = np.moveaxis(
+                x[..., varies if varies.any() else np.ptp(x, (0, 1)) > 0], -1, 0
+            ).astype(float)
             halves = x if chains > 1 else x[..., : length // 2 * 2].reshape(len(x), 2, length // 2)
             r_hat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf).max() if len(x) else np.inf
             ess = min(ess, np.nan_to_num(array_stats.ess(x)).min() if len(x) else 0.0)
@@ -77,4 +87,12 @@ def assess(tree: Any, names: Sequence[str]) -> Health:
     if "energy" in stats and length >= 8:
         with np.errstate(all="ignore"):
             bfmi = np.min(array_stats.bfmi(stats["energy"].values))
-    return Health(float(worst), float(ess) if length >= 8 else 0.0, float(divergences), float(bfmi), chains, chains * length, site)
+    return Health(
+        float(worst),
+        float(ess) if length >= 8 else 0.0,
+        float(divergences),
+        float(bfmi),
+        chains,
+        chains * length,
+        site,
+    )

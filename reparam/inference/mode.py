@@ -30,7 +30,9 @@ def _newton_step(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float
         return (objective(u + size * v)[1] - objective(u - size * v)[1]) / (2 * size)
 
     gradient = objective(u)[1]
-    step = minres(LinearOperator((len(u), len(u)), curvature, dtype=float), -gradient, maxiter=200)[0]
+    step = minres(LinearOperator((len(u), len(u)), curvature, dtype=float), -gradient, maxiter=200)[
+        0
+    ]
     return step, abs(gradient @ step) / 2
 
 
@@ -67,7 +69,9 @@ def find_map(
     def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss(jnp.asarray(u))
         finite = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), np.asarray(gradient, float)) if finite else (_INVALID, np.zeros_like(u))
+        return (
+            (float(value), np.asarray(gradient, float)) if finite else (_INVALID, np.zeros_like(u))
+        )
 
     def climb(start: np.ndarray) -> tuple[bool, float, np.ndarray]:
         options = {"maxiter": 5000, "maxcor": 30, "ftol": 0.0, "gtol": 1e-10}

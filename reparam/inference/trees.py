@@ -20,10 +20,14 @@ from reparam.model.survey import Call, SiteInfo, Survey, survey
 from reparam.pytree import Array, is_traced
 
 Groups = dict[str, dict[str, Array]]
-# About this many numbers are in flight at once, and at most this many go into a pointwise group unasked.
+# How many numbers are in flight at once, and how many go into a pointwise group unasked.
 _BATCH_NUMBERS = 2**21
 _MOST_POINTWISE = 2**25
-_STATS = {"num_steps": "n_steps", "accept_prob": "acceptance_rate", "adapt_state.step_size": "step_size"}
+_STATS = {
+    "num_steps": "n_steps",
+    "accept_prob": "acceptance_rate",
+    "adapt_state.step_size": "step_size",
+}
 
 
 class _WholeData(Messenger):
@@ -47,13 +51,20 @@ class Converter:
     """Derives every group from draws of a model's latent sites. It compiles in the background."""
 
     def __init__(
-        self, call: Call, given: set[str], draws: int, pointwise: bool | None, plain: Survey | None = None
+        self,
+        call: Call,
+        given: set[str],
+        draws: int,
+        pointwise: bool | None,
+        plain: Survey | None = None,
     ) -> None:
         self.call, self.found = call, survey(call, dependencies=False)
         self.plain = plain or survey(call.under(Plain), dependencies=False)
         self.latents = [name for name in self.found.names("latent", "discrete") if name in given]
         for name in set(self.found.names("latent")) - given:
-            raise ReparamError(f"Site {name!r}: the result has no draws of it. Pass the model and guide that were fitted.")
+            raise ReparamError(
+                f"Site {name!r}: the result has no draws of it. Pass the model that was fitted."
+            )
         # Whatever depends on a latent that was summed out has no one value per draw.
         self.unknown = set(self.found.names("discrete")) - given
         sizes = {name: math.prod(site.shape) for name, site in self.found.sites.items()}
@@ -74,7 +85,9 @@ class Converter:
 
     def _groups(self, latents: dict[str, Array]) -> Groups:
         trace, sites = self.call.trace(latents), self.found.sites
-        values = {name: trace[name]["value"] for name in sites if self._known(name, self.found)} | latents
+        values = {
+            name: trace[name]["value"] for name in sites if self._known(name, self.found)
+        } | latents
         own = {n: values[n] for n in self.plain.names("latent", "discrete") if n in values}
         plain = self.call.under(Plain).trace(own)
         self.observed = {name: trace[name]["value"] for name in self.found.names("observed")}
@@ -86,8 +99,12 @@ class Converter:
                 for name in latents
                 if sites[name].role == "new"
             },
-            "log_prior": {n: plain[n]["fn"].log_prob(own[n]) for n in own if self._known(n, self.plain)},
-            "log_likelihood": {n: trace[n]["fn"].log_prob(values[n]) for n in scored if n in values},
+            "log_prior": {
+                n: plain[n]["fn"].log_prob(own[n]) for n in own if self._known(n, self.plain)
+            },
+            "log_likelihood": {
+                n: trace[n]["fn"].log_prob(values[n]) for n in scored if n in values
+            },
         }
         return {group: arrays for group, arrays in groups.items() if group not in self.skipped}
 
@@ -98,12 +115,16 @@ class Converter:
         for start in range(0, total, self.batch):
             rows = np.minimum(np.arange(start, start + self.batch), total - 1)
             (part,) = self._derive([({name: array[rows] for name, array in flat.items()},)])
-            groups = groups or jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
+            groups = groups or jax.tree.map(
+                lambda x: np.empty((total, *x.shape[1:]), x.dtype), part
+            )
             for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
                 whole[rows] = piece
         if is_traced(self.observed):
             first = {name: array[0] for name, array in flat.items()}
-            self.observed = jax.jit(lambda: {n: self.call.trace(first)[n]["value"] for n in self.observed})()
+            self.observed = jax.jit(
+                lambda: {n: self.call.trace(first)[n]["value"] for n in self.observed}
+            )()
         return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
 
     def tree(
@@ -118,7 +139,11 @@ class Converter:
         from arviz_base import dict_to_dataset
 
         sites = self.found.sites
-        draws = {n: np.asarray(v) for n, v in draws.items() if n in sites and v.shape[2:] == sites[n].shape}
+        draws = {
+            n: np.asarray(v)
+            for n, v in draws.items()
+            if n in sites and v.shape[2:] == sites[n].shape
+        }
         groups = self._derive_all(draws)
         values = groups.pop("derived") | draws
         groups |= {
@@ -130,22 +155,28 @@ class Converter:
         datasets = {}
         for group, arrays in groups.items():
             lead = [] if group == "observed_data" else ["chain", "draw"]
-            named = {}
+            named: dict[Any, Any] = {}
             for name, array in arrays.items() if group != "sample_stats" else ():
                 site = sites[name] if sites[name].role == "new" else self.plain.sites[name]
-                own = (dims or {}).get(name) or _plate_dims(name, site, len(site.shape), site.event_dim)
+                own = (dims or {}).get(name) or _plate_dims(
+                    name, site, len(site.shape), site.event_dim
+                )
                 named[label(name)] = list(map(label, own[: np.ndim(array) - len(lead)]))
             data = {label(name): np.asarray(array) for name, array in arrays.items()}
             for name in arrays:
                 if name in ("chain", "draw") or (label(name) != name and label(name) in arrays):
-                    raise ReparamError(f"Site {name!r}: ArviZ cannot hold this name here. Rename the site.")
+                    raise ReparamError(
+                        f"Site {name!r}: ArviZ cannot hold this name here. Rename the site."
+                    )
             if data:
                 datasets[group] = dict_to_dataset(
                     data, coords=coords, dims=named, sample_dims=lead, check_conventions=False
                 )
         tree = xarray.DataTree.from_dict(datasets)
         if self.skipped:
-            tree.attrs["note"] = f"{' and '.join(self.skipped)} left out. Pass pointwise=True to keep all."
+            tree.attrs["note"] = (
+                f"{' and '.join(self.skipped)} left out. Pass pointwise=True to keep all."
+            )
         return tree
 
 
@@ -154,17 +185,21 @@ def label(name: str) -> str:
     return name.replace("/", ".")
 
 
-def guide_draws(key: Array, guide: Callable, params: dict[str, Any], call: Call, count: int) -> dict[str, Array]:
+def guide_draws(
+    key: Array, guide: Callable, params: dict[str, Any], call: Call, count: int
+) -> dict[str, Array]:
     """Draws of a guide's sites."""
     if isinstance(guide, AutoLaplaceApproximation):
         # Called as a function, this guide gives only the mode.
         return guide.sample_posterior(key, params, sample_shape=(count,))
-    return Predictive(_WholeData(guide), params=params, num_samples=count)(key, *call.args, **call.kwargs)
+    return Predictive(_WholeData(guide), params=params, num_samples=count)(
+        key, *call.args, **call.kwargs
+    )
 
 
 def to_arviz(
     result: Any,
-    guide: Callable | None = None,
+    guide: Any = None,
     *,
     model: Callable | None = None,
     rng_key: Array | None = None,
@@ -187,9 +222,11 @@ def to_arviz(
         if result.last_state is None:
             raise ReparamError("this MCMC has no draws. Call its run method first.")
         kernel = getattr(result.sampler, "inner_kernel", result.sampler)
-        call = Call.of(model or getattr(kernel, "model", None), *run_arguments(result))  # type: ignore[arg-type]
+        call = Call.of(model or kernel.model, *run_arguments(result))
         draws = result.get_samples(group_by_chain=True)
-        stats = {_STATS.get(k, k): v for k, v in result.get_extra_fields(group_by_chain=True).items()}
+        stats = {
+            _STATS.get(k, k): v for k, v in result.get_extra_fields(group_by_chain=True).items()
+        }
         if "potential_energy" in stats:
             stats["lp"] = -stats.pop("potential_energy")
         stats = {name: value for name, value in stats.items() if hasattr(value, "shape")}
@@ -201,10 +238,14 @@ def to_arviz(
                 "with model= if the guide is hand-written."
             )
         require_counts(num_chains=num_chains, num_samples=num_samples)
-        call = Call.of(model or guide.model, model_args, model_kwargs)  # type: ignore[attr-defined]
+        call = Call.of(model or guide.model, model_args, model_kwargs)
         key = jax.random.key(0) if rng_key is None else rng_key
         flat = guide_draws(key, guide, params, call, num_chains * num_samples)
-        draws = {n: v.reshape(num_chains, num_samples, *v.shape[1:]) for n, v in flat.items() if hasattr(v, "shape")}
+        draws = {
+            n: v.reshape(num_chains, num_samples, *v.shape[1:])
+            for n, v in flat.items()
+            if hasattr(v, "shape")
+        }
         call, stats = call.under(_WholeData).under(handlers.substitute, data=params), {}
     count = math.prod(next(iter(draws.values())).shape[:2])
     return Converter(call, set(draws), count, pointwise).tree(draws, stats, coords, dims)

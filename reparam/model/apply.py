@@ -37,7 +37,7 @@ def _rule(key: Any, item: Any, keep: bool) -> Rule:
     return Rule(sites, stack, (stack.name or f"{sites[0]}_{stack.suffix}",), keep)
 
 
-def _rules(spec: Spec, jacobian: bool | Spec) -> dict[str, Rule]:
+def _rules(spec: Spec | None, jacobian: bool | Spec) -> dict[str, Rule]:
     """Each registered site's rule."""
     if not isinstance(spec, Mapping):
         raise ReparamError(f"the spec is {spec!r}. Pass a dict, such as {{'sigma': 'log'}}.")
@@ -49,7 +49,9 @@ def _rules(spec: Spec, jacobian: bool | Spec) -> dict[str, Rule]:
             keys = (key, *key) if isinstance(key, tuple) else (key,)
             chosen = [choices[k] for k in keys if k in choices]
             if not all(isinstance(choice, bool | np.bool_) for choice in chosen):
-                raise ReparamError(f"jacobian is {chosen[0]!r}. Pass True, False or a dict of them.")
+                raise ReparamError(
+                    f"jacobian is {chosen[0]!r}. Pass True, False or a dict of them."
+                )
             rule = _rule(key, item, all(chosen))
             for name in rule.sites:
                 if rules.setdefault(name, rule) is not rule or rule.sites.count(name) > 1:
@@ -62,7 +64,7 @@ def _rules(spec: Spec, jacobian: bool | Spec) -> dict[str, Rule]:
     for key in choices:
         if key not in spec and key not in rules:
             raise ReparamError(
-                f"Site {key!r}: jacobian= names it, but the spec does not. {suggest(str(key), rules)}"
+                f"Site {key!r}: it is in jacobian= but not in the spec. " + suggest(str(key), rules)
             )
     return rules
 
@@ -88,7 +90,9 @@ class Applied:
 
     def _probe(self, args: tuple, kwargs: dict[str, Any]) -> None:
         """Bounds that depend on latents may suit a transform at one point and not at the next."""
-        joints = [rule.transform for rule in self.rules.values() if isinstance(rule.transform, Joint)]
+        joints = [
+            rule.transform for rule in self.rules.values() if isinstance(rule.transform, Joint)
+        ]
         shapes: dict[str, Any] = {}
 
         def anywhere(site: Message) -> Array:
@@ -101,7 +105,9 @@ class Applied:
 
         with only([]), jax.ensure_compile_time_eval(), warnings.catch_warnings(action="ignore"):
             for attempt in range(_PROBES * (1 + bool(joints))):
-                model = functools.partial(Rewriter(Run(self.rules, strict=True)).execute, self.model)
+                model = functools.partial(
+                    Rewriter(Run(self.rules, strict=True)).execute, self.model
+                )
                 if attempt >= _PROBES:
                     model = handlers.substitute(model, substitute_fn=anywhere)
                 model = handlers.substitute(handlers.seed(model, attempt), substitute_fn=_unset)
@@ -141,5 +147,5 @@ def apply(
         raise ReparamError(
             f"the model is {model!r}. Call apply(model, spec), or decorate with apply(spec=...)."
         )
-    rules = _rules(spec, jacobian)  # type: ignore[arg-type]
+    rules = _rules(spec, jacobian)
     return functools.partial(Applied, rules=rules) if model is None else Applied(model, rules)

@@ -13,7 +13,7 @@ from numpyro.primitives import Messenger
 from reparam.densities.pushforward import Pushforward, site_of
 from reparam.errors import ReparamError, at_site
 from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
-from reparam.model.sites import NewSite, send_enumerated_prior
+from reparam.model.sites import Coordinate, NewSite, send_enumerated_prior
 from reparam.model.survey import Call, Survey
 from reparam.model.transport import Evidence, Transport, prior_of
 from reparam.pytree import Array, Record, Shape, static
@@ -52,13 +52,17 @@ class Chart(Record):
 
     @classmethod
     def plan(cls, found: Survey, precision: float = 1.0, *, transport: bool = True) -> "Chart":
-        """A chart with a transport on every site whose prior depends on other continuous latents."""
+        """A chart with a transport on each site whose prior depends on continuous latents."""
         sites = {name: found.sites[name] for name in found.names("latent")}
         if not sites:
-            raise ReparamError("the model has no continuous latent site. Add one with numpyro.sample.")
+            raise ReparamError(
+                "the model has no continuous latent site. Add one with numpyro.sample."
+            )
         discrete = set(found.names("discrete"))
         size = {name: math.prod(site.free_shape) for name, site in sites.items()}
-        moved = [n for n, s in sites.items() if s.transport and s.parents and not s.parents & discrete]
+        moved = [
+            n for n, s in sites.items() if s.transport and s.parents and not s.parents & discrete
+        ]
         moved = moved if transport else []
         slots, evidence = [], {}
         for name, site in sites.items():
@@ -78,8 +82,20 @@ class Chart(Record):
                     if (room := room - size[other]) >= 0:
                         features.append(other)
                 count = sum(size[n] for n in features)
-                evidence[name] = Evidence.uniform(kind, site.free_shape, count, len(neighbours), precision)
-            slots.append(Slot(name, site.shape, site.free_shape, site.loop, kind, tuple(features), tuple(neighbours)))
+                evidence[name] = Evidence.uniform(
+                    kind, site.free_shape, count, len(neighbours), precision
+                )
+            slots.append(
+                Slot(
+                    name,
+                    site.shape,
+                    site.free_shape,
+                    site.loop,
+                    kind,
+                    tuple(features),
+                    tuple(neighbours),
+                )
+            )
         aliases = tuple(name for name, site in found.sites.items() if site.role == "original")
         return cls(tuple(slots), evidence, aliases)
 
@@ -92,7 +108,9 @@ class Chart(Record):
         """Each site's part of the last axis, in its unconstrained shape."""
         stops = np.cumsum([slot.size for slot in self.slots])
         return {
-            slot.name: vector[..., stop - slot.size : stop].reshape(vector.shape[:-1] + slot.free_shape)
+            slot.name: vector[..., stop - slot.size : stop].reshape(
+                vector.shape[:-1] + slot.free_shape
+            )
             for slot, stop in zip(self.slots, stops)
         }
 
@@ -108,7 +126,7 @@ class Chart(Record):
 
 
 class Placed(NamedTuple):
-    """One site in one run: standardized (`w`), unconstrained (`u`) and as the model sees it (`x`)."""
+    """One site in one run: standardized (`w`), unconstrained (`u`) and in the model (`x`)."""
 
     w: Array
     u: Array
@@ -146,7 +164,11 @@ class Placement(Messenger):
     """
 
     def __init__(
-        self, chart: Chart, given: dict[str, Array], level: str = "w", nudges: dict[str, Array] | None = None
+        self,
+        chart: Chart,
+        given: dict[str, Array],
+        level: str = "w",
+        nudges: dict[str, Array] | None = None,
     ) -> None:
         super().__init__()
         self.chart, self.given, self.level, self.nudges = chart, given, level, nudges or {}
@@ -166,7 +188,7 @@ class Placement(Messenger):
             site["args"] = (placed,)
             return placed.x
 
-        place.unconstrains = True  # type: ignore[attr-defined]
+        vars(place)["unconstrains"] = True
         with self, handlers.substitute(substitute_fn=place):
             result = model()
         require_all(self.chart, self.placed)
@@ -178,7 +200,9 @@ class Placement(Messenger):
 
     def vector(self, level: str) -> Array:
         """All sites' `w` or `u`."""
-        return self.chart.join({name: getattr(placed, level) for name, placed in self.placed.items()})
+        return self.chart.join(
+            {name: getattr(placed, level) for name, placed in self.placed.items()}
+        )
 
     @property
     def log_jacobian(self) -> Array:
@@ -203,17 +227,28 @@ class Placement(Messenger):
         if slot.kind is None:
             x, log_det = free.inverse_and_log_det(u)
             return Placed(w, u, x, Pushforward(fn, free).log_prob(u), log_det, jnp.ones_like(u))
-        prior = prior_of(site["fn"])
+        prior = prior_of(
+            site["fn"].law.base_dist if isinstance(site["fn"], Coordinate) else site["fn"]
+        )
         if prior is None or prior.kind != slot.kind:
             raise ReparamError("its prior's family has changed. Fit the coordinates again.")
         evidence = self.chart.evidence[slot.name]
-        features = jnp.concatenate([jnp.zeros(0), *(jnp.ravel(self._known(n)) for n in slot.features)])
-        per_element = {k: now(getattr(evidence, k)) for k in ("precision", "mean", "slopes", "pulls", "anchors")}
+        features = jnp.concatenate(
+            [jnp.zeros(0), *(jnp.ravel(self._known(n)) for n in slot.features)]
+        )
+        per_element = {
+            k: now(getattr(evidence, k))
+            for k in ("precision", "mean", "slopes", "pulls", "anchors")
+        }
         neighbours = [now(self._known(name)) for name in slot.neighbours]
-        transport = Transport(prior, *evidence.replace(**per_element).at(features, neighbours), evidence.active)
+        transport = Transport(
+            prior, *evidence.replace(**per_element).at(features, neighbours), evidence.active
+        )
         if self.level != "w":
             w = transport.standardize(u)
-        u, log_density, log_det = transport.move(w, now(self.nudges[slot.name]) if self.nudges else 0.0)
+        u, log_density, log_det = transport.move(
+            w, now(self.nudges[slot.name]) if self.nudges else 0.0
+        )
         x, default = free.inverse_and_log_det(u)
         variance = (prior.scale**2).sum(-1) if prior.kind == "matrix" else prior.scale**2
         variance = jnp.expand_dims(variance, -1) if prior.kind == "walk" else variance
@@ -226,13 +261,19 @@ class Placement(Messenger):
         name, outside = msg["name"], Outside.of(self)
         self.placed[name] = placed
         log_density, mask = placed.log_density, numpyro.get_mask()
-        if isinstance(fn, NewSite):
+        if msg.get("reparam") == "new":
             # It has weighed its own Jacobian, and expects ours to be left whole.
             if msg["scale"] is not None:
-                log_density = msg["scale"] * (log_density - placed.log_jacobian) + placed.log_jacobian
+                log_density = (
+                    msg["scale"] * (log_density - placed.log_jacobian) + placed.log_jacobian
+                )
         elif msg["scale"] is not None or (mask is not None and self.slots[name].kind is None):
             # As NumPyro's samplers do, weigh the default map's term along with the prior.
-            prior = fn.log_prob(placed.x) if left_control_flow(msg) else log_density - placed.log_jacobian
+            prior = (
+                fn.log_prob(placed.x)
+                if left_control_flow(msg)
+                else log_density - placed.log_jacobian
+            )
             default = placed.log_jacobian * (1.0 if mask is None else mask)
             log_density = (prior + default) * (1.0 if msg["scale"] is None else msg["scale"])
         if outside.enumerated_axes(fn) and not left_control_flow(msg):

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from numpyro import handlers
 
 from reparam.errors import ReparamError, suggest
 from reparam.model.apply import Applied, Spec, apply
 from reparam.model.init import init_to_value
 from reparam.model.internals import Message, only
-from reparam.model.sites import Coordinate, Scanned
+from reparam.model.sites import Coordinate
 from reparam.model.survey import Call
 from reparam.model.transported import Transported
 from reparam.pytree import Array
 from reparam.tables import Report, Table
 from reparam.transforms import supports
 from reparam.transforms.bijection import Joint
+from reparam.transforms.scanned import Scanned
 from reparam.transforms.stack import Stack
 
 
@@ -56,26 +56,17 @@ class Explanation(Report):
         return Table(verdict, columns, rows, notes)
 
 
-def _layers(fn: Any, value: Array, last: int) -> list[tuple]:
-    """Label, supports and term of each of the `last` layers of a new site."""
-    one = jax.tree.map(lambda leaf: leaf[0], fn.stacked) if isinstance(fn, Scanned) else fn
-    assert isinstance(one, Coordinate)
+def _layers(fn: Coordinate | Scanned, value: Array, count: int) -> list[Any]:
+    """The label, supports and term of each of the last `count` layers of a new site."""
+    if isinstance(fn, Scanned):
+        steps = [jax.tree.map(lambda leaf, i=i: leaf[i], fn.stacked) for i in range(len(value))]
+        tables = [_layers(step, y, count) for step, y in zip(steps, value)]
+        return [(*rows[0][:3], sum(row[3] for row in rows)) for rows in zip(*tables)]
     rows = []
-    labels: list[tuple[str, str, str]] = []
-
-    def terms(fn: Coordinate, y: Array) -> list[Array]:
-        found, labels[:] = [], []
-        for layer, named in zip(fn.law.transform.layers[::-1][:last], one.law.transform.layers[::-1]):
-            y = layer.inv(y)
-            entries = layer.ledger(y)[::-1]
-            found += [-entry.log_det.sum() for entry in entries]
-            sets = supports.describe(named.domain), supports.describe(named.codomain)
-            labels.extend((named.label if len(entries) == 1 else e.layer, *sets) for e in entries)
-        return found
-
-    values = jax.vmap(terms)(fn.stacked, value) if isinstance(fn, Scanned) else terms(fn, value)
-    for label, term in zip(labels, values):
-        rows.append((*label, float(np.sum(term))))
+    for layer in reversed(fn.law.transform.layers[-count:]):
+        value = layer.inv(value)
+        sets = supports.describe(layer.domain), supports.describe(layer.codomain)
+        rows += [(e.layer, *sets, -float(e.log_det.sum())) for e in reversed(layer.ledger(value))]
     return rows[::-1]
 
 
@@ -91,7 +82,7 @@ def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[s
     if not isinstance(model, Applied | Transported):
         return trace
     same_point = {n: site["value"] for n, site in trace.items() if "reparam" in site}
-    inner = _ledger(call._replace(model=model.model), {**values, **same_point}, report)
+    inner = _ledger(call.to(model.model), {**values, **same_point}, report)
 
     def support(names: tuple[str, ...], of: dict[str, Message]) -> str:
         return ", ".join(supports.describe(of[name]["fn"].support) for name in names)
@@ -102,11 +93,14 @@ def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[s
         terms = [(entry.layer, -float(entry.log_det)) for entry in entries]
         by_site = float(site["fn"].log_jacobian(site["value"])) - sum(term for _, term in terms)
         report.lines.append(Line("all", model.name, "site by site", "own", "real", by_site, True))
-        report.lines += [Line("all", model.name, name, "real", "real", t, True) for name, t in terms]
+        report.lines += [
+            Line("all", model.name, name, "real", "real", t, True) for name, t in terms
+        ]
         return trace
     for rule in {rule.sites: rule for rule in model.rules.values()}.values():
         names = ", ".join(rule.sites), ", ".join(rule.names)
-        if (site := trace.get(rule.names[0])) is None:
+        site = trace.get(rule.names[0], {})
+        if not site:
             report.left_alone.append(names[0])
         elif isinstance(rule.transform, Joint):
             sets = support(rule.sites, inner), support(rule.names, trace)
@@ -114,7 +108,7 @@ def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[s
             report.lines.append(Line(*names, "Joint", *sets, term, rule.keep))
         else:
             rows = _layers(site["fn"], site["value"], len(rule.transform.layers))
-            report.lines += [Line(*names, *row, rule.keep) for row in rows]  # type: ignore[call-arg]
+            report.lines += [Line._make((*names, *row, rule.keep)) for row in rows]
     return trace
 
 

@@ -103,7 +103,9 @@ class Rewriter(Messenger):
                 )
             return
         if run.kinds.get(name) != "sample":
-            run.kinds[name] = "original" if msg["type"] != "sample" and "reparam" in msg else msg["type"]
+            run.kinds[name] = (
+                "original" if msg["type"] != "sample" and "reparam" in msg else msg["type"]
+            )
         if rule is not None and msg["type"] == "sample":
             with at_site(rule.sites if isinstance(rule.transform, Joint) else name):
                 self._visit(rule, msg)

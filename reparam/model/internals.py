@@ -171,8 +171,8 @@ class Outside:
     def start_value(self, msg: Message) -> Array | None:
         """The value that an `init_to_value` strategy has for this site."""
         for handler, probe in self._walk(msg):
-            if probe["name"] in _start_values(handler):
-                return _function_of(handler)(probe)  # type: ignore[misc]
+            if probe["name"] in _start_values(handler) and (strategy := _function_of(handler)):
+                return strategy(probe)
         return None
 
     def starting_at(self, msg: Message, value: Array) -> "Outside":

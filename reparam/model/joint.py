@@ -81,7 +81,9 @@ class JointRun:
         if self.values and (ends := supports.ends(described.support)):
             value = supports.keep_inside(value, *ends)
         weights = Weights.of(outside, final, self.supply)
-        self.members[name] = _Member(site, final, value, weights, enumerated, Outside.of().subsamples())
+        self.members[name] = _Member(
+            site, final, value, weights, enumerated, Outside.of().subsamples()
+        )
         if len(self.members) == len(self.sites):
             self._finish(rest)
         make_deterministic(msg, self.pins.get(name, value))
@@ -121,7 +123,11 @@ class JointRun:
         """Check the map on these shapes, once, and count the axes that it keeps separate."""
         shapes = ([m.value.shape for m in members], [y.shape for y in coordinates])
         own = [m.site["fn"].support for m in members]
-        key = (str(shapes), self.moving or str(list(map(supports.describe, own))), coordinates[0].dtype)
+        key = (
+            str(shapes),
+            self.moving or str(list(map(supports.describe, own))),
+            coordinates[0].dtype,
+        )
         known = _AXES.setdefault(self.joint, {})
         if key not in known:
             sizes = (autodiff.block_size(a, 0) for a in ([m.value for m in members], coordinates))
@@ -152,17 +158,21 @@ class JointRun:
         plated = len(batch_ndims) == 1 and min(batch_ndims) <= axes
         plated &= all(m.site["cond_indep_stack"] == last.site["cond_indep_stack"] for m in members)
         outer_plate = len(last.final["cond_indep_stack"]) > len(last.site["cond_indep_stack"])
-        if not plated and (outer_plate or any(m.subsampled or np.ndim(m.site["scale"]) for m in members)):
+        if not plated and (
+            outer_plate or any(m.subsampled or np.ndim(m.site["scale"]) for m in members)
+        ):
             raise ReparamError(
                 "the Joint mixes the elements of a plate that is subsampled, scaled by element, "
-                "or outside reparam.apply. Map each element by itself, with every site in that plate."
+                "or outside reparam.apply. Map each element by itself, within that plate."
             )
         batch_ndim = min(batch_ndims) if plated else 0
 
         def per_element(term: Array) -> Array:
             return jnp.sum(term, tuple(range(batch_ndim, jnp.ndim(term))))
 
-        log_jacobian = per_element(autodiff.value_and_log_det(joint.to_values, coordinates, axes)[1])
+        log_jacobian = per_element(
+            autodiff.value_and_log_det(joint.to_values, coordinates, axes)[1]
+        )
         total = log_jacobian + last.weights.correction(log_jacobian, keep=self.keep)
         for member in members:
             fn = member.site["fn"]
@@ -180,7 +190,9 @@ class JointRun:
             frames = list(last.site["cond_indep_stack"]) if plated else []
             value = y if self.coordinates is None else None
             outside.send(
-                sample_message(name, fn, value=value, cond_indep_stack=frames, reparam="new", **shared)
+                sample_message(
+                    name, fn, value=value, cond_indep_stack=frames, reparam="new", **shared
+                )
             )
 
 

@@ -29,7 +29,9 @@ def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bo
     inner = new["fn"] if isinstance(new["fn"], Coordinate) else None
     enumerated = outside.enumerated_axes(new["fn"])
     fn, site = site_of(inner.law if inner else new["fn"], enumerated)
-    if enumerated and any(jnp.ndim(end) > len(site.shape) - enumerated for end in jax.tree.leaves(site.support)):
+    if enumerated and any(
+        jnp.ndim(end) > len(site.shape) - enumerated for end in jax.tree.leaves(site.support)
+    ):
         raise ReparamError(
             "its bounds depend on an enumerated parent, so no one coordinate suits every value "
             "of that parent. Sample a fraction of the range, and scale it in the model."
@@ -56,7 +58,9 @@ def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bo
     return not supports.is_fixed(site.support)
 
 
-def _require_mixable(stack: Stack, site: Message, final: Message, enumerated: int, subsampled: bool) -> None:
+def _require_mixable(
+    stack: Stack, site: Message, final: Message, enumerated: int, subsampled: bool
+) -> None:
     if enumerated:
         cause = "its prior depends on an enumerated parent"
     elif len(final["cond_indep_stack"]) > len(site["cond_indep_stack"]):

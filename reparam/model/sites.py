@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpyro
 from numpyro import distributions as dist
-from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.constraints import Constraint
 
 from reparam.densities.pushforward import Pushforward
@@ -15,6 +13,7 @@ from reparam.model.internals import Message, Outside, Supply
 from reparam.pytree import Array, Shape
 from reparam.transforms import supports
 from reparam.transforms.base import sum_last
+from reparam.transforms.scanned import Scannable
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
 
@@ -36,7 +35,11 @@ class Weights(NamedTuple):
         tempering = site.get("plate_to_scale", {}).get(None)
         if supply is not None and supply.guide_trace is not None:
             guide = supply.guide_trace[supply.name]
-            mask = unwrap(guide["fn"]).mask if isinstance(guide["fn"], dist.MaskedDistribution) else None
+            mask = (
+                unwrap(guide["fn"]).mask
+                if isinstance(guide["fn"], dist.MaskedDistribution)
+                else None
+            )
             if guide["scale"] is None and site["scale"] is None and mask is None:
                 return cls()
             if mask is not None:
@@ -65,16 +68,8 @@ def _or_one(value: Array | None) -> Array:
     return 1.0 if value is None else value
 
 
-class NewSite(dist.Distribution):
+class NewSite(Scannable):
     """The distribution of a site that `reparam` adds to a model."""
-
-    # `scan` stacks every leaf, and this one then tells the number of steps.
-    pytree_data_fields: tuple[str, ...] = ("steps",)
-    steps: Array
-
-    def __init__(self, batch_shape: Shape, event_shape: Shape) -> None:
-        self.steps = 0.0
-        super().__init__(batch_shape, event_shape, validate_args=False)
 
     def log_jacobian(self, value: Array) -> Array:
         """log|det dx/dy| at the site's value, whether or not the density includes it."""
@@ -149,34 +144,6 @@ class Carrier(NewSite):
 
     def log_jacobian(self, value: Array) -> Array:
         return self._log_jacobian
-
-
-class Scanned(NewSite):
-    """A new site's distributions from every step of a `scan`, stacked leaf by leaf."""
-
-    pytree_data_fields = ("stacked",)
-
-    def __init__(self, stacked: NewSite) -> None:
-        self.stacked = stacked
-        super().__init__((len(stacked.steps), *stacked.batch_shape), stacked.event_shape)
-
-    @property
-    def support(self) -> Constraint:
-        def at_step(fn: NewSite) -> Constraint:
-            return jax.tree.map(lambda end: jnp.broadcast_to(end, fn.shape()), fn.support)
-
-        return jax.vmap(at_step)(self.stacked)
-
-    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        return jax.vmap(lambda fn, y: fn.log_prob(y))(self.stacked, value)
-
-    def log_jacobian(self, value: Array) -> Array:
-        return jax.vmap(lambda fn, y: fn.log_jacobian(y))(self.stacked, value)
-
-
-@promote_batch_shape.register
-def _promote(fn: NewSite) -> NewSite:
-    return Scanned(fn) if jnp.ndim(fn.steps) else fn
 
 
 def send_enumerated_prior(outside: Outside, site: Message, log_density: Array) -> None:

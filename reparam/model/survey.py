@@ -1,6 +1,7 @@
 """A model's structure, found without running it on numbers, so that any prior is safe."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,15 @@ from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError, at_site
 from reparam.model.internals import Message, is_reversed_scan, left_control_flow, only
+from reparam.model.sites import Coordinate
 from reparam.model.transport import prior_of
 from reparam.pytree import Array, Shape
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Call:
     """A model with its arguments."""
 
     model: Callable
@@ -28,7 +31,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Callable, args: Any = (), kwargs: dict[str, Any] | None = None) -> "Call":
+    def of(cls, model: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> "Call":
         """Check a user's `model`, `model_args` and `model_kwargs`."""
         if not callable(model):
             raise ReparamError(f"the model is {model!r}. Pass the key first, and then a function.")
@@ -39,14 +42,20 @@ class Call(NamedTuple):
     def __call__(self) -> Any:
         return self.model(*self.args, **self.kwargs)
 
+    def to(self, model: Callable) -> "Call":
+        """Another model, with the same arguments."""
+        return Call(model, self.args, self.kwargs)
+
     def under(self, handler: Callable, **options: Any) -> "Call":
         """The same call, with the model wrapped in a handler."""
-        return self._replace(model=handler(self.model, **options))
+        return self.to(handler(self.model, **options))
 
     def trace(self, values: dict[str, Array], rng_key: Array = 0) -> dict[str, Message]:
         """The trace with these sample sites set, hidden from any active handlers."""
         with only([]):
-            return handlers.trace(handlers.substitute(handlers.seed(self, rng_key), values)).get_trace()
+            return handlers.trace(
+                handlers.substitute(handlers.seed(self, rng_key), values)
+            ).get_trace()
 
 
 class SiteInfo(NamedTuple):
@@ -120,7 +129,9 @@ class _Loops(Messenger):
 def _describe(site: Message) -> SiteInfo:
     value = jnp.asarray(site["value"])
     frames = tuple(site["cond_indep_stack"])
-    info = SiteInfo("deterministic", site.get("reparam"), value.shape, value.dtype, frames, site.get("loop"))
+    info = SiteInfo(
+        "deterministic", site.get("reparam"), value.shape, value.dtype, frames, site.get("loop")
+    )
     if site["type"] == "deterministic":
         return info
     fn = site["fn"]
@@ -131,7 +142,13 @@ def _describe(site: Message) -> SiteInfo:
         return info._replace(kind="factor" if isinstance(core, dist.Unit) else "observed")
     if fn.support.is_discrete:
         return info._replace(kind="discrete")
-    prior = prior_of(fn) if site["scale"] is None else None
+    # A registered `log` or `logit` may be the very coordinate that a transport works in.
+    own = (
+        fn.law.base_dist
+        if isinstance(fn, Coordinate) and fn.is_exact and fn.law.is_free_law
+        else fn
+    )
+    prior = prior_of(own) if site["scale"] is None and unwrap(own).mask is None else None
     free_shape = tuple(free_map(fn.support).forward_shape(value.shape))
     return info._replace(kind="latent", free_shape=free_shape, transport=prior and prior.kind)
 
@@ -155,23 +172,28 @@ def survey(call: Call, *, dependencies: bool = True) -> Survey:
 
     def parts(**values: Array) -> dict[str, tuple]:
         trace = call.trace(values)
-        return {name: (jax.tree.leaves(trace[name].get("fn")), trace[name]["value"]) for name in found.sites}
+        return {
+            name: (jax.tree.leaves(trace[name].get("fn")), trace[name]["value"])
+            for name in found.sites
+        }
 
     with only([]):
         latents = jax.eval_shape(look)
     if not dependencies and not found.names("discrete"):
         return found
     for name, (parents, inputs) in eval_provenance(parts, **latents).items():
-        found.sites[name] = found.sites[name]._replace(parents=frozenset().union(*parents), inputs=inputs)
+        found.sites[name] = found.sites[name]._replace(
+            parents=frozenset().union(*parents), inputs=inputs
+        )
     return found
 
 
 def _is_array(value: Any) -> bool:
-    return jax.tree.structure(value) == jax.tree.structure(0)
+    return jax.tree_util.all_leaves([value])
 
 
 def log_joint(model: Callable[[], Any], found: Survey) -> tuple[Array, dict[str, Message]]:
-    """The log density of a model whose continuous latents are set, with discrete ones summed out."""
+    """The log density with the continuous latents set, and the discrete ones summed out."""
     with only([]):
         model = handlers.seed(model, 0)
         if not found.names("discrete"):

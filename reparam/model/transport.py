@@ -16,7 +16,6 @@ from jax.scipy.linalg import solve_triangular
 from numpyro import distributions as dist
 
 from reparam.densities.free import FreeLaw, sticks
-from reparam.model.sites import Coordinate
 from reparam.pytree import Array, Record, Shape
 from reparam.transforms import supports
 from reparam.transforms.non_centered import location_scale, log_det_triangular, solve_lower
@@ -70,11 +69,7 @@ def _moments(d: Any) -> tuple[Array, Array] | None:
 
 def prior_of(fn: dist.Distribution) -> Prior | None:
     """The parts of a site's prior, if it has a location and a scale to remove."""
-    if isinstance(fn, Coordinate) and fn.is_exact and fn.law.is_free_law:
-        fn = fn.law.base_dist
-    core, _, mask = unwrap(fn)
-    if mask is not None:
-        return None
+    core = unwrap(fn).core
     if (moments := _moments(core)) is not None:
         return Prior("scalar", moments[0], jnp.sqrt(moments[1]), FreeLaw(core), exact=False)
     parts = location_scale(core)
@@ -104,7 +99,9 @@ class Evidence(Record):
     active: Array
 
     @classmethod
-    def uniform(cls, kind: str, shape: Shape, features: int, neighbours: int, precision: float) -> "Evidence":
+    def uniform(
+        cls, kind: str, shape: Shape, features: int, neighbours: int, precision: float
+    ) -> "Evidence":
         """The same pseudo-observation at zero for every element."""
         full = kind == "matrix" and shape[-1] <= FULL_PRECISION
         unit = np.eye(shape[-1]) if full else 1.0
@@ -154,7 +151,9 @@ class Transport(NamedTuple):
     precision: Array
     active: Array
 
-    def _scalar(self, loc: Array, scale: Array, mean: Array, precision: Array) -> tuple[Array, Array]:
+    def _scalar(
+        self, loc: Array, scale: Array, mean: Array, precision: Array
+    ) -> tuple[Array, Array]:
         """The posterior's mean and standard deviation, in units of the prior's."""
         spread = jax.lax.rsqrt(1 + precision * scale**2)
         return precision * scale * spread**2 * (mean - loc), spread
@@ -182,7 +181,11 @@ class Transport(NamedTuple):
             shift, root = self._matrix()
             return jnp.einsum("...ij,...i->...j", root, solve_lower(scale, u - loc)) - shift
         if self.prior.kind == "walk":
-            loc, scale, precision = u - jnp.diff(u, prepend=0.0), jnp.expand_dims(scale, -1), self.precision
+            loc, scale, precision = (
+                u - jnp.diff(u, prepend=0.0),
+                jnp.expand_dims(scale, -1),
+                self.precision,
+            )
         else:
             loc, scale, precision = self._switched()
         shift, spread = self._scalar(loc, scale, self.mean, precision)
@@ -215,7 +218,9 @@ class Transport(NamedTuple):
         u = self.prior.loc + jnp.einsum("...ij,...j->...i", self.prior.scale, residual)
         narrowing = log_det_triangular(root)
         log_det = log_det_triangular(self.prior.scale) - narrowing
-        return Moved(u + nudge, (self.prior.law.log_prob(residual) - narrowing).sum(), log_det.sum())
+        return Moved(
+            u + nudge, (self.prior.law.log_prob(residual) - narrowing).sum(), log_det.sum()
+        )
 
     def _move_walk(self, w: Array, nudge: Array) -> Moved:
         scale = self.prior.scale

@@ -38,7 +38,9 @@ class _FromPrior(Messenger):
         make_deterministic(msg, x)
 
     def postprocess_message(self, msg: Message) -> None:
-        if msg["type"] in ("param", "plate") or (msg["type"] == "sample" and not msg["is_observed"]):
+        if msg["type"] in ("param", "plate") or (
+            msg["type"] == "sample" and not msg["is_observed"]
+        ):
             self.others[msg["name"]] = msg["value"]
 
 
@@ -46,7 +48,10 @@ def locate_in(chart: Chart, call: Call, fixed: Callable[[], Any]) -> Array:
     """The chart's vector for one run of `fixed`, which is `call` with its latents seeded or set."""
     with only([]):
         trace = handlers.trace(fixed).get_trace()
-    free = {slot.name: _unconstrained(trace[slot.name], trace[slot.name]["value"]) for slot in chart.slots}
+    free = {
+        slot.name: _unconstrained(trace[slot.name], trace[slot.name]["value"])
+        for slot in chart.slots
+    }
     placement = Placement(chart, free, "u")
     placement.run_hidden(call)
     return placement.vector("w")

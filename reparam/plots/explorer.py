@@ -20,22 +20,29 @@ class WarpExplorer:
     """
 
     def __init__(
-        self, transform: Any, point: Sequence[float] = (1.0, 0.5), side: float = 0.3, limits: tuple[float, float] = (-2, 2)
+        self,
+        transform: Any,
+        point: Sequence[float] = (1.0, 0.5),
+        side: float = 0.3,
+        limits: tuple[float, float] = (-2, 2),
     ) -> None:
         self.point, self.side = np.asarray(point, float), side
         self._warp, self._lines = Warp(transform), grid_lines(limits)
         self._dragging = False
         self.figure = plt.figure(figsize=(9, 5.6))
         self.before = self.figure.add_axes((0.07, 0.27, 0.39, 0.65), title="drag the square")
-        self.after = self.figure.add_axes((0.56, 0.27, 0.39, 0.65))
-        self.slider = Slider(self.figure.add_axes((0.2, 0.03, 0.6, 0.04)), "warp", 0.0, 1.0, valinit=1.0, color=BLUE)
-        self.readout = self.figure.text(0.5, 0.14, "", ha="center", va="center", multialignment="left", family="monospace")
+        self.after = self.figure.add_axes(
+            (0.56, 0.27, 0.39, 0.65), sharex=self.before, sharey=self.before
+        )
+        self.slider = Slider(
+            self.figure.add_axes((0.2, 0.03, 0.6, 0.04)), "warp", 0.0, 1.0, valinit=1.0, color=BLUE
+        )
+        self.readout = self.figure.text(
+            0.5, 0.14, "", ha="center", va="center", multialignment="left", family="monospace"
+        )
         self.patch = self._warp.patch(point, side)
         _, self._square = draw_patch(self.before, self._lines, self.patch.outline)
         self._grid, self._image = draw_patch(self.after, self._warp(self._lines), self.patch.image)
-        # Every blend lies between the grid and its image, so these limits hold them all.
-        self.after.update_datalim(self._lines.reshape(-1, 2))
-        self.after.autoscale_view()
         self.slider.on_changed(lambda _: self._redraw())
         self.figure.canvas.mpl_connect("button_press_event", self._press)
         self.figure.canvas.mpl_connect("motion_notify_event", self._move)

@@ -32,11 +32,16 @@ def describe_areas(patch: Patch) -> str:
     return f"area ratio {patch.area_ratio:.3f}, |det J| = {abs(patch.determinant):.3f}"
 
 
-def area(transform: Any, point: Sequence[float] = (1.0, 0.5), side: float = 0.3, limits: tuple[float, float] = (-2, 2)) -> Any:
+def area(
+    transform: Any,
+    point: Sequence[float] = (1.0, 0.5),
+    side: float = 0.3,
+    limits: tuple[float, float] = (-2, 2),
+) -> Any:
     """A small square at `point` and its image, with the measured area beside |det J|."""
     warp, lines = Warp(transform), grid_lines(limits)
     patch = warp.patch(point, side)
-    figure, (before, after) = panels(2, width=4.6, height=4.4)
+    figure, (before, after) = panels(2, width=4.2, height=5.0, sharex=True, sharey=True)
     draw_patch(before, lines, patch.outline)
     draw_patch(after, warp(lines), patch.image)
     before.set(title=f"a square of side {side:g}", xlabel="$x_1$", ylabel="$x_2$")
@@ -45,17 +50,26 @@ def area(transform: Any, point: Sequence[float] = (1.0, 0.5), side: float = 0.3,
 
 
 def log_det_map(transform: Any, limits: tuple[float, float] = (-2, 2)) -> Any:
-    """log|det J| of each layer and of the whole stack, over the input plane, on one colour scale."""
-    maps = [(f"{i}. {e.layer}", np.asarray(e.log_det)) for i, e in enumerate(ledger_on_grid(transform, limits), 1)]
+    """log|det J| of each layer and of their sum, over the input plane, on one colour scale."""
+    maps = [
+        (f"{i}. {e.layer}", np.asarray(e.log_det))
+        for i, e in enumerate(ledger_on_grid(transform, limits), 1)
+    ]
     maps.append(("sum", np.sum([values for _, values in maps], 0)))
     reach = max(np.abs(values[np.isfinite(values)]).max(initial=1e-3) for _, values in maps)
     figure, axes = panels(len(maps), width=2.7, height=2.9, columns=5, sharex=True, sharey=True)
     for axis, (name, values) in zip(axes, maps):
-        image = axis.imshow(values, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", extent=(*limits, *limits))
+        image = axis.imshow(
+            values, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", extent=(*limits, *limits)
+        )
         axis.set_title(as_text(name), fontsize="medium")
         axis.set_xlabel("$x_1$")
         if np.ptp(values) < 1e-5:
-            text = f"{values.flat[0]:+.3f}\neverywhere" if abs(values.flat[0]) > 1e-5 else "0\nkeeps volume"
+            text = (
+                f"{values.flat[0]:+.3f}\neverywhere"
+                if abs(values.flat[0]) > 1e-5
+                else "0\nkeeps volume"
+            )
             box = {"facecolor": "white", "edgecolor": "none"}
             axis.text(0.5, 0.5, text, ha="center", va="center", transform=axis.transAxes, bbox=box)
     axes[0].set_ylabel("$x_2$")
@@ -66,7 +80,9 @@ def log_det_map(transform: Any, limits: tuple[float, float] = (-2, 2)) -> Any:
 def determinant_cost(sizes: Sequence[int] = (8, 32, 128, 512, 2048)) -> Any:
     """The time, measured now, of a dense log-determinant and of a triangular one."""
     figure, (axis,) = panels(1, width=6, height=3.8)
-    for (name, seconds), color, style in zip(time_determinants(sizes).items(), (ORANGE, BLUE), ("o--", "s-")):
+    for (name, seconds), color, style in zip(
+        time_determinants(sizes).items(), (ORANGE, BLUE), ("o--", "s-")
+    ):
         axis.loglog(sizes, seconds, style, color=color, label=name)
     axis.set(xlabel="dimension", ylabel="seconds per log-determinant")
     axis.legend(frameon=False)

@@ -5,12 +5,19 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 
-def panels(count: int, width: float = 4.0, height: float = 3.3, columns: int = 4, **options: Any) -> tuple[Any, Any]:
+def panels(
+    count: int, width: float = 4.0, height: float = 3.3, columns: int = 4, **options: Any
+) -> tuple[Any, Any]:
     """A figure with `count` panels, in rows of up to `columns`."""
     columns = min(count, columns)
     rows = -(-count // columns)
     figure, axes = plt.subplots(
-        rows, columns, figsize=(width * columns, height * rows), layout="constrained", squeeze=False, **options
+        rows,
+        columns,
+        figsize=(width * columns, height * rows),
+        layout="constrained",
+        squeeze=False,
+        **options,
     )
     for axis in axes.flat:
         axis.spines[["top", "right"]].set_visible(False)

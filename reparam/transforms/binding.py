@@ -68,6 +68,13 @@ def direction(layer: Transform, shape: Shape) -> Array:
         return jnp.sign(jax.jvp(layer, (x,), (jnp.ones_like(x),))[1])
 
 
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    """Keeps constants out of JAX, where they would pass for values that a latent can move."""
+    return (
+        np.where(condition, a, b) if is_constant((condition, a, b)) else jnp.where(condition, a, b)
+    )
+
+
 def _mismatch(layer: Transform, support: Constraint) -> ReparamError:
     remedy = "Use 'unconstrain', which suits any support"
     if supports.is_real(layer.domain):
@@ -82,8 +89,7 @@ def _image_of_end(layer: Transform, end: Array, side: int, sign: Array, shape: S
     """Where the lower (0) or upper (1) end of a support goes."""
     edge = (supports.ends(layer.domain) or ())[side]
     limits = supports.ends(layer.codomain) or ()
-    where = np.where if is_constant((sign, limits)) else jnp.where
-    limit = where(sign > 0, limits[side], limits[1 - side])
+    limit = _where(sign > 0, limits[side], limits[1 - side])
     if end is edge or supports.equals(end, edge):
         return limit
     if isinstance(layer, Affine) and supports.equals(end, 0):
@@ -109,8 +115,7 @@ def _restrict(layer: Transform, site: Site) -> Transform:
     if is_constant(sign) and np.ndim(sign) == 0:
         low, high = (first, second) if sign > 0 else (second, first)
     else:
-        where = np.where if is_constant((sign, first, second)) else jnp.where
-        low, high = where(sign > 0, first, second), where(sign > 0, second, first)
+        low, high = _where(sign > 0, first, second), _where(sign > 0, second, first)
     low, high = (float(e) if is_constant(e) and np.ndim(e) == 0 else e for e in (low, high))
     return Restricted(layer, support, supports.between(low, high), sign)
 

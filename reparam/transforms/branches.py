@@ -53,7 +53,8 @@ class Branches(Transform):
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         raise self._refusal()
 
-    inverse_and_log_det = forward_and_log_det
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self.forward_and_log_det(y)
 
     def specialize(self, site: Site) -> Transform:
         raise self._refusal()

@@ -41,7 +41,9 @@ def points(support: Constraint, shape: Shape, spread: float, rng: np.random.Gene
 def needs_run_time(fn: autodiff.Map, sets: Sequence[Constraint], shapes: Sequence[Shape]) -> bool:
     """Whether a map closes over traced latents. It is then checked when a sampler starts."""
     rng = np.random.default_rng(0)
-    return is_traced(sets) or is_traced(fn(*(points(*pair, 1.0, rng) for pair in zip(sets, shapes))))
+    return is_traced(sets) or is_traced(
+        fn(*(points(*pair, 1.0, rng) for pair in zip(sets, shapes)))
+    )
 
 
 def _spreads(size: int) -> list[float]:
@@ -193,7 +195,7 @@ def _require_monotone(layer: Transform, shape: Shape) -> None:
             f"{layer.label} is declared elementwise, but it mixes elements. Give it a vector "
             "domain and codomain, such as constraints.real_vector."
         )
-    signs = set()
+    signs: set[float] = set()
     far = (10.0, 100.0, 1000.0) if supports.is_real(layer.domain) else (4.0, 8.0)
     reference = np.sign(jax.jvp(layer, (x,), (jnp.ones_like(x),))[1])
     for spread in (1.0, 3.0, *far) * (8 if x.size < 16 else 1):

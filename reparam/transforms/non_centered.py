@@ -112,7 +112,8 @@ class NonCentered(Transform):
             "reparam.apply or reparam.pushforward."
         )
 
-    inverse_and_log_det = forward_and_log_det
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self.forward_and_log_det(y)
 
     def specialize(self, site: Site) -> Transform:
         if site.distribution is None:

@@ -45,7 +45,9 @@ class Unconstrain(Transform):
             return Log()
         if isinstance(support, constraints.interval) and not isinstance(support, supports.Span):
             return Logit(support.lower_bound, support.upper_bound)
-        return _StickBreaking() if support is constraints.simplex else Adapter(biject_to(support).inv)
+        return (
+            _StickBreaking() if support is constraints.simplex else Adapter(biject_to(support).inv)
+        )
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self._map.forward_and_log_det(x)

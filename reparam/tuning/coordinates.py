@@ -18,7 +18,9 @@ FLOW_LIMIT = 32
 
 def affine(loc: np.ndarray, log_scale: np.ndarray) -> flows.ElementwiseAffine:
     """An `ElementwiseAffine` with these weights."""
-    return flows.ElementwiseAffine.from_fields(dim=len(loc), name=None, loc=loc, log_scale=log_scale)
+    return flows.ElementwiseAffine.from_fields(
+        dim=len(loc), name=None, loc=loc, log_scale=log_scale
+    )
 
 
 def tails(log_weight: np.ndarray, skew: np.ndarray) -> flows.HeavyTails:
@@ -42,7 +44,9 @@ class Coordinates(NamedTuple):
         dim, zeros, rank = chart.dim, np.zeros(chart.dim), min(chart.dim, RANK)
         linear = LowRank(dim, np.zeros((dim, rank)), np.zeros(rank))
         switch = None if flow is None else Switch(dim, flow, np.zeros(()))
-        return cls(chart, affine(zeros, zeros), linear, affine(zeros, zeros), tails(zeros, zeros), switch)
+        return cls(
+            chart, affine(zeros, zeros), linear, affine(zeros, zeros), tails(zeros, zeros), switch
+        )
 
     @property
     def transform(self) -> Stack:
@@ -57,6 +61,14 @@ class Coordinates(NamedTuple):
     def pruned(self) -> Stack:
         """`transform` without the parts that do nothing."""
         used = self.linear.log_stretches != 0
-        linear = LowRank(self.chart.dim, self.linear.directions[:, used], self.linear.log_stretches[used])
-        layers = [layer for layer in (linear, self.margins, self.tails) if any(map(np.any, jax.tree.leaves(layer)))]
-        return Stack(self.diagonal, layers, [self.switch.flow] if self.switch and self.has_flow else [])
+        linear = LowRank(
+            self.chart.dim, self.linear.directions[:, used], self.linear.log_stretches[used]
+        )
+        layers = [
+            layer
+            for layer in (linear, self.margins, self.tails)
+            if any(map(np.any, jax.tree.leaves(layer)))
+        ]
+        return Stack(
+            self.diagonal, layers, [self.switch.flow] if self.switch and self.has_flow else []
+        )

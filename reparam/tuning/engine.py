@@ -72,13 +72,17 @@ class Plan(NamedTuple):
 class Engine:
     """Runs chains, scores draws, and counts the gradients of the model that both use."""
 
-    def __init__(self, call: Call, found: Survey, start: Coordinates, seed: np.ndarray, depth: int) -> None:
+    def __init__(
+        self, call: Call, found: Survey, start: Coordinates, seed: np.ndarray, depth: int
+    ) -> None:
         self.call, self.found, self.depth = call, found, depth
         self.rng = np.random.default_rng(seed)
         self.gradients = 0
         normal = ("Normal", "LogNormal")
         slots = start.chart.slots
-        self.rivals = [s.name for s in slots if s.kind == "scalar" and found.sites[s.name].family not in normal]
+        self.rivals = [
+            s.name for s in slots if s.kind == "scalar" and found.sites[s.name].family not in normal
+        ]
         zeros, chunk = np.zeros(start.chart.dim), np.zeros(_CHUNK)
         state = (zeros, 0.0, zeros, 0.0)
         self._sample = Spread(self._chunk, start, state, self._seed(), 0, chunk, chunk, False)
@@ -87,8 +91,12 @@ class Engine:
     def _seed(self) -> np.ndarray:
         return self.rng.integers(2**32, size=2, dtype=np.uint32)
 
-    def _density(self, chart: Chart, w: Array, nudges: Array | None = None) -> tuple[Array, Placement]:
-        placement = Placement(chart, chart.split(w), nudges=None if nudges is None else chart.split(nudges))
+    def _density(
+        self, chart: Chart, w: Array, nudges: Array | None = None
+    ) -> tuple[Array, Placement]:
+        placement = Placement(
+            chart, chart.split(w), nudges=None if nudges is None else chart.split(nudges)
+        )
         return log_joint(density_of(placement, self.call), self.found)[0], placement
 
     def _point(self, coordinates: Coordinates, point: Array, is_w: Array) -> Scores:
@@ -101,9 +109,9 @@ class Engine:
             value, placement = self._density(chart, w, nudges)
             return value, (placement.vector("u"), placement.vector("variance"))
 
-        (value, (u, variance)), (score_w, downstream) = jax.value_and_grad(density, (0, 1), has_aux=True)(
-            w, jnp.zeros_like(w)
-        )
+        (value, (u, variance)), (score_w, downstream) = jax.value_and_grad(
+            density, (0, 1), has_aux=True
+        )(w, jnp.zeros_like(w))
         z = transform(w)
         (_, log_det), backward = jax.vjp(transform.inverse_and_log_det, z)
         (score_z,) = backward((score_w, jnp.ones_like(log_det)))
@@ -116,7 +124,9 @@ class Engine:
         """The scores at unconstrained `points`, or at standardized ones if `is_w`."""
         rows = np.minimum(np.arange(-(-len(points) // _BATCH) * _BATCH), len(points) - 1)
         self.gradients += len(rows)
-        parts = self._score([(coordinates, points[batch], is_w) for batch in rows.reshape(-1, _BATCH)])
+        parts = self._score(
+            [(coordinates, points[batch], is_w) for batch in rows.reshape(-1, _BATCH)]
+        )
         return Scores(*(np.concatenate(field, dtype=float)[: len(points)] for field in zip(*parts)))
 
     def _chunk(
@@ -149,14 +159,27 @@ class Engine:
         def record(s: Any) -> Draws:
             placement = Placement(chart, chart.split(transform.inv(s.z)))
             placement.run_hidden(self.call)
-            return Draws(s.z, placement.vector("u"), s.num_steps, s.diverging, s.accept_prob, s.energy, -s.potential_energy, s.adapt_state.step_size)
+            return Draws(
+                s.z,
+                placement.vector("u"),
+                s.num_steps,
+                s.diverging,
+                s.accept_prob,
+                s.energy,
+                -s.potential_energy,
+                s.adapt_state.step_size,
+            )
 
         def step(i: Array, carry: tuple) -> tuple:
             state, drift, draws = carry
             adapt = state.adapt_state._replace(step_size=jnp.exp(log_steps[i] + drift))
             # NumPyro picks the warm-up depth limit by the iteration's number.
-            state = sample(state._replace(i=jnp.where(early, 0, 1).astype(state.i.dtype), adapt_state=adapt))
-            draws = jax.tree.map(lambda column, value: column.at[i].set(value), draws, record(state))
+            state = sample(
+                state._replace(i=jnp.where(early, 0, 1).astype(state.i.dtype), adapt_state=adapt)
+            )
+            draws = jax.tree.map(
+                lambda column, value: column.at[i].set(value), draws, record(state)
+            )
             return state, drift + gains[i] * (state.accept_prob - _TARGET), draws
 
         z, real = state.z, state.energy
@@ -165,14 +188,23 @@ class Engine:
         state, drift, draws = jax.lax.fori_loop(0, count, step, (state, start[3], empty))
         return (state.z, state.potential_energy, state.z_grad, drift), draws
 
-    def run(self, plans: list[Plan], positions: np.ndarray, on_chunk: Callable[[int], Any], *, keep_u: bool = True) -> tuple[Draws, np.ndarray]:
-        """Run one chain from each unconstrained position. Returns the draws and the last positions."""
+    def run(
+        self,
+        plans: list[Plan],
+        positions: np.ndarray,
+        on_chunk: Callable[[int], Any],
+        *,
+        keep_u: bool = True,
+    ) -> tuple[Draws, np.ndarray]:
+        """Run a chain from each unconstrained position. Returns the draws and where they end."""
         if all(plan.coordinates is plans[0].coordinates for plan in plans):
             at = self.score(plans[0].coordinates, positions)
         else:
             each = [self.score(plan.coordinates, u[None]) for plan, u in zip(plans, positions)]
             at = Scores(*map(np.concatenate, zip(*each)))
-        states = [(z, -value, -score, 0.0) for z, value, score in zip(at.z, at.log_density, at.score_z)]
+        states = [
+            (z, -value, -score, 0.0) for z, value, score in zip(at.z, at.log_density, at.score_z)
+        ]
         total = len(plans[0].log_steps)
         whole: list[np.ndarray] = []
         for first in range(0, total, _CHUNK):
@@ -180,14 +212,24 @@ class Engine:
             rows = np.minimum(first + np.arange(_CHUNK), total - 1)
             results = self._sample(
                 [
-                    (p.coordinates, state, self._seed(), count, p.log_steps[rows], p.gain / np.sqrt(1 + rows / 4), p.early)
+                    (
+                        p.coordinates,
+                        state,
+                        self._seed(),
+                        count,
+                        p.log_steps[rows],
+                        p.gain / np.sqrt(1 + rows / 4),
+                        p.early,
+                    )
                     for p, state in zip(plans, states)
                 ]
             )
             states = [state for state, _ in results]
             positions = np.array([draws.u[count - 1] for _, draws in results], float)
             parts = [draws if keep_u else draws._replace(u=draws.u[:, :0]) for _, draws in results]
-            whole = whole or [np.empty((len(plans), total, *x.shape[1:]), x.dtype) for x in parts[0]]
+            whole = whole or [
+                np.empty((len(plans), total, *x.shape[1:]), x.dtype) for x in parts[0]
+            ]
             for chain, part in enumerate(parts):
                 self.gradients += int(part.n_steps[:count].sum())
                 for field, piece in zip(whole, part):

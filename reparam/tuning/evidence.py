@@ -48,7 +48,9 @@ def _regress(problem: _Problem, evidence: Evidence) -> _Solution:
     own = np.concatenate([group, problem.neighbours], -1).reshape(draws, groups * size, -1)
     own = np.ascontiguousarray(own.transpose(1, 2, 0))
     weighted = own * weights[:, None]
-    corner = (weights @ (shared[:, :, None] * shared[:, None]).reshape(draws, -1)).reshape(-1, count, count)
+    corner = (weights @ (shared[:, :, None] * shared[:, None]).reshape(draws, -1)).reshape(
+        -1, count, count
+    )
     cross = weighted @ shared
     gram = np.block([[corner, cross.mT], [cross, weighted @ own.mT]])
     target = np.concatenate([score @ shared, (own @ score[..., None])[..., 0]], -1)
@@ -56,11 +58,13 @@ def _regress(problem: _Problem, evidence: Evidence) -> _Solution:
     outer = norms[..., None] * norms[..., None, :]
     inverse = np.linalg.inv(gram / outer + 1e-10 * np.eye(norms.shape[-1])) / outer
     slopes = (inverse @ target[..., None])[..., 0]
-    residual = score - weights * (slopes[:, :count] @ shared.T + (slopes[:, None, count:] @ own)[:, 0])
+    residual = score - weights * (
+        slopes[:, :count] @ shared.T + (slopes[:, None, count:] @ own)[:, 0]
+    )
     variance = (residual**2 / weights).sum(1) / max(draws - slopes.shape[1], 1)
     errors = np.sqrt(np.diagonal(inverse, axis1=-2, axis2=-1) * variance[:, None])
     parts = (slopes[:, :count], slopes[:, count:], errors[:, count:])
-    return _Solution(*(part.reshape(groups, size, -1) for part in parts), residual)  # type: ignore[call-arg]
+    return _Solution._make([*(part.reshape(groups, size, -1) for part in parts), residual])
 
 
 def spaced(count: int, most: int) -> np.ndarray:
@@ -72,7 +76,7 @@ def _search_strength(problem: _Problem, evidence: Evidence) -> Evidence:
     """Choose the factors of `f` greedily, each on one global or one neighbour."""
     draws, groups, size = problem.score.shape
     rows, columns = spaced(draws, _SEARCH_DRAWS), spaced(groups, _SEARCH_ELEMENTS // size)
-    problem = _Problem(*(array[rows][:, columns] for array in problem[:3]), problem.features[rows])
+    problem = _Problem._make([*(a[rows][:, columns] for a in problem[:3]), problem.features[rows]])
     score = problem.score.reshape(len(rows), -1)
     inputs = np.broadcast_to(problem.features[:, None], (*score.shape, problem.features.shape[1]))
     if size == 1:
@@ -81,7 +85,9 @@ def _search_strength(problem: _Problem, evidence: Evidence) -> Evidence:
 
     def misfit(evidence: Evidence) -> tuple[float, np.ndarray]:
         residual = _regress(problem, evidence).residual.T
-        return float(np.log((residual**2).sum(0) / ((score**2).sum(0) + 1e-300) + 1e-10).mean()), residual
+        return float(
+            np.log((residual**2).sum(0) / ((score**2).sum(0) + 1e-300) + 1e-10).mean()
+        ), residual
 
     best, residual = misfit(evidence)
     for factor in range(FACTORS if inputs.size and draws >= 40 else 0):
@@ -89,7 +95,9 @@ def _search_strength(problem: _Problem, evidence: Evidence) -> Evidence:
         leftover = residual * fitted / (residual.std(0) * fitted.std(0) + 1e-300)
         leaning = np.einsum("ne,nej->j", leftover, inputs) / spread
         start, threshold = evidence, best - 0.02 - 6 / draws
-        for j, steepness, share in product(np.argsort(-np.abs(leaning))[:3], (1.0, 2.0), (1.0, 0.7, 0.3)):
+        for j, steepness, share in product(
+            np.argsort(-np.abs(leaning))[:3], (1.0, 2.0), (1.0, 0.7, 0.3)
+        ):
             if steepness * spread[j] > 8:
                 continue
             rates, shares = start.rates.copy(), start.shares.copy()
@@ -107,14 +115,21 @@ def _fit_site(slot: Slot, old: Evidence, u: dict[str, np.ndarray], score: np.nda
     draws = len(score)
     size = slot.free_shape[-1] if old.precision.ndim > old.mean.ndim else 1
     value = u[slot.name].reshape(draws, -1, size)
-    features = np.column_stack([np.zeros((draws, 0)), *(u[n].reshape(draws, -1) for n in slot.features)])
+    features = np.column_stack(
+        [np.zeros((draws, 0)), *(u[n].reshape(draws, -1) for n in slot.features)]
+    )
     neighbours = np.zeros((*value.shape, len(slot.neighbours)))
     for i, name in enumerate(slot.neighbours):
         neighbours[..., i] = u[name].reshape(value.shape)
     middle, center, anchors = value.mean(0), features.mean(0), neighbours.mean(0)
     # With few draws, only the smallest globals get a slope.
     usable = np.arange(len(center)) < draws // 4
-    problem = _Problem(score.reshape(value.shape), value - middle, neighbours - anchors, (features - center) * usable)
+    problem = _Problem(
+        score.reshape(value.shape),
+        value - middle,
+        neighbours - anchors,
+        (features - center) * usable,
+    )
     evidence = old.replace(rates=np.zeros_like(old.rates), shares=np.zeros_like(old.shares))
     evidence = _search_strength(problem, evidence)
     solution = _regress(problem, evidence)
@@ -122,11 +137,20 @@ def _fit_site(slot: Slot, old: Evidence, u: dict[str, np.ndarray], score: np.nda
     precision = -solution.own[..., :size]
     values, vectors = np.linalg.eigh((precision + precision.mT) / 2)
     # A precision that noise could explain would put the pseudo-observation far away.
-    noise = (vectors.mT**2 @ np.diagonal(solution.errors[..., :size], axis1=-2, axis2=-1)[..., None])[..., 0]
-    kept = (values > 2 * noise) & (values > 1e-10 * values.max(-1, keepdims=True)) & (values > 1e-30)
+    noise = (
+        vectors.mT**2 @ np.diagonal(solution.errors[..., :size], axis1=-2, axis2=-1)[..., None]
+    )[..., 0]
+    kept = (
+        (values > 2 * noise) & (values > 1e-10 * values.max(-1, keepdims=True)) & (values > 1e-30)
+    )
     precision = (vectors * np.where(kept, values, 0.0)[..., None, :]) @ vectors.mT
-    covariance = (vectors * np.where(kept, 1 / np.where(kept, values, 1.0), 0.0)[..., None, :]) @ vectors.mT
-    shared, pulls = covariance @ solution.shared, solution.own[..., size:] * np.diagonal(covariance, axis1=-2, axis2=-1)[..., None]
+    covariance = (
+        vectors * np.where(kept, 1 / np.where(kept, values, 1.0), 0.0)[..., None, :]
+    ) @ vectors.mT
+    shared, pulls = (
+        covariance @ solution.shared,
+        solution.own[..., size:] * np.diagonal(covariance, axis1=-2, axis2=-1)[..., None],
+    )
     return evidence.replace(
         precision=precision.reshape(old.precision.shape),
         mean=(middle + shared[..., 0]).reshape(old.mean.shape),

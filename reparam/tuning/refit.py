@@ -74,7 +74,10 @@ def refit(engine: Engine, old: Coordinates, u: np.ndarray, *, chart: bool, margi
     scores = scores.take(_usable(scores))
     if len(scores.u) < 8:
         return Fitted(old)
-    new, held = Coordinates.identity(old.chart, old.switch and old.switch.flow), _held_out(len(scores.u))
+    new, held = (
+        Coordinates.identity(old.chart, old.switch and old.switch.flow),
+        _held_out(len(scores.u)),
+    )
     try:
         if chart and old.chart.evidence:
             improved, scores = _improve_chart(engine, old, scores)
@@ -99,7 +102,9 @@ def refit_flow(key: Array, engine: Engine, old: Fitted, flow: Stack, u: np.ndarr
     held = _held_out(len(below.u))
     train = np.flatnonzero(~held)[np.linspace(0, (~held).sum() - 1, _FLOW_DRAWS).astype(int)]
     options = {"learning_rate": 0.01, "batch_size": 64, "max_epochs": 250, "patience": 30}
-    fit = flows.fit_fisher(key, flow, below.z[train], below.score_z[train], progress_bar=False, **options)
+    fit = flows.fit_fisher(
+        key, flow, below.z[train], below.score_z[train], progress_bar=False, **options
+    )
     trial = coordinates._replace(switch=switch.replace(flow=fit.flow, on=np.ones(())))
     rescored = (engine.score(candidate, below.u[held]) for candidate in (coordinates, trial))
     before, after = (Cloud(scores.z, scores.score_z).misfit for scores in rescored)

@@ -10,7 +10,7 @@ from reparam.tuning.warmup import Warmup
 
 
 class TuningReport(Record, Report):
-    """For each site, the choice and its reason. `misfit` is zero for a standard normal posterior."""
+    """For each site, the choice and its reason. `misfit` is zero for a standard normal."""
 
     choices: tuple[tuple[str, str, str], ...] = static()
     notes: tuple[str, ...] = static()
@@ -23,7 +23,7 @@ class TuningReport(Record, Report):
         verdict = (
             f"In the new coordinates the posterior is {fit} a standard normal (Fisher divergence "
             f"{self.misfit:.2g} per dimension, on held-out draws). Tuning used "
-            f"{self.warmup_gradients:,} gradients, and suggests a step size of {self.step_size:.2g}."
+            f"{self.warmup_gradients:,} gradients, and chose a step size of {self.step_size:.2g}."
         )
         return Table(verdict, ("site", "choice", "why"), self.choices, self.notes)
 
@@ -75,5 +75,9 @@ def summarize(warmup: Warmup) -> TuningReport:
     if coordinates.has_flow:
         notes.append("The posterior was still curved, and a coupling flow straightens it.")
     return TuningReport(
-        tuple(choices), (*notes, *warmup.notes), warmup.fitted.misfit / chart.dim, warmup.step_size, warmup.engine.gradients
+        tuple(choices),
+        (*notes, *warmup.notes),
+        warmup.fitted.misfit / chart.dim,
+        warmup.step_size,
+        warmup.engine.gradients,
     )

@@ -34,7 +34,7 @@ def nuts(
     dims: dict[str, list[str]] | None = None,
     pointwise: bool | None = None,
 ) -> Any:
-    """Find coordinates for `model`, freeze them, and sample it. Returns a `DataTree` as `to_arviz` does.
+    """Find coordinates for `model`, freeze them, and sample it into a `DataTree`.
 
     Its `attrs` hold `healthy`, a `verdict`, the `tuning` report and `warmup_gradients`. An
     unhealthy run also warns.
@@ -43,12 +43,14 @@ def nuts(
     call = Call.of(model, model_args, model_kwargs)
     with progress(ITERATIONS + num_samples, shown=progress_bar) as (bar, advance):
         tuned, warmup = warm_up(rng_key, call, num_chains, max_tree_depth, advance)
-        converter = Converter(call._replace(model=tuned), {tuned.name}, num_chains * num_samples, pointwise)
+        converter = Converter(call.to(tuned), {tuned.name}, num_chains * num_samples, pointwise)
         bar.set_description("sampling")
         engine, positions = warmup.engine, warmup.positions
         for shrink in _SHRINKS:
             bar.total = bar.n + num_samples
-            plan = Plan(warmup.fitted.coordinates, np.full(num_samples, np.log(shrink * warmup.step_size)))
+            plan = Plan(
+                warmup.fitted.coordinates, np.full(num_samples, np.log(shrink * warmup.step_size))
+            )
             draws: Draws | None = None  # Frees the last attempt before the next is stored.
             draws, positions = engine.run([plan] * num_chains, positions, advance, keep_u=False)
             if draws.diverging.mean() <= _TOLERATED:
@@ -59,7 +61,9 @@ def nuts(
     tree = converter.tree({tuned.name: draws.z}, stats, coords, dims)
     health = assess(tree, converter.plain.names("latent"))
     spent = engine.gradients - int(draws.n_steps.sum())
-    tree.attrs.update(healthy=int(health.ok), verdict=health.verdict, tuning=repr(tuned), warmup_gradients=spent)
+    tree.attrs.update(
+        healthy=int(health.ok), verdict=health.verdict, tuning=repr(tuned), warmup_gradients=spent
+    )
     tree["sample_stats"].attrs["warmup_gradients"] = spent
     if not health.ok:
         warnings.warn(health.verdict, stacklevel=2)

@@ -78,7 +78,9 @@ def warm_up(
     while name in found.sites:
         name += "_"
     shapes = tuple(_shapes(found).items())
-    return Tuned(call.model, Tuning(coordinates.chart, coordinates.pruned(), summarize(warmup), name, shapes)), warmup
+    return Tuned(
+        call.model, Tuning(coordinates.chart, coordinates.pruned(), summarize(warmup), name, shapes)
+    ), warmup
 
 
 def tune(
@@ -117,12 +119,17 @@ def load(
         raise ReparamError(f"{path} holds coordinates and no code. Call load(path, model).")
     call = Call.of(model, model_args, model_kwargs)
     parameters = inspect.signature(model).parameters.values()
-    needs_arguments = any(p.default is p.empty and p.kind < p.VAR_KEYWORD and p.kind != p.VAR_POSITIONAL for p in parameters)
+    needs_arguments = any(
+        p.default is p.empty and p.kind < p.VAR_KEYWORD and p.kind != p.VAR_POSITIONAL
+        for p in parameters
+    )
     if call.args or call.kwargs or not needs_arguments:
         saved, now = dict(content.shapes), _shapes(survey(call, dependencies=False))
         for name in saved | now:
             if saved.get(name) != now.get(name):
-                then, here = (f"has shape {s[name]}" if name in s else "is absent" for s in (saved, now))
+                then, here = (
+                    f"has shape {s[name]}" if name in s else "is absent" for s in (saved, now)
+                )
                 raise ReparamError(
                     f"Site {name!r}: it {then} in {path}, and {here} in this model. Pass the model "
                     "and arguments that were tuned, or tune again."

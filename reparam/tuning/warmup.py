@@ -37,7 +37,13 @@ class Warmup:
     """Holds the chains and the coordinates as they improve."""
 
     def __init__(
-        self, key: Array, call: Call, found: Survey, chains: int, depth: int, advance: Callable[[int], Any]
+        self,
+        key: Array,
+        call: Call,
+        found: Survey,
+        chains: int,
+        depth: int,
+        advance: Callable[[int], Any],
     ) -> None:
         self.key, self.advance, self.chains = key, advance, chains
         self.chart = Chart.plan(found)
@@ -46,8 +52,11 @@ class Warmup:
             # Only the shapes are needed until a flow is trained.
             flow = jax.tree.map(lambda leaf: np.zeros(leaf.shape), jax.eval_shape(self._new_flow))
         self.fitted = Fitted(Coordinates.identity(self.chart, flow))
-        self.engine = Engine(call, found, self.fitted.coordinates, np.asarray(jax.random.key_data(key)), depth)
+        self.engine = Engine(
+            call, found, self.fitted.coordinates, np.asarray(jax.random.key_data(key)), depth
+        )
         self.log_steps = np.full(chains, math.log(0.1))
+        self.positions = np.zeros((chains, self.chart.dim))
         self.notes: list[str] = []
 
     def _new_flow(self) -> Stack:
@@ -56,7 +65,9 @@ class Warmup:
     def _start(self) -> np.ndarray:
         """A random point for each chain, at which the density and its gradient are finite."""
         for radius in (2.0, 2.0, 1.0, 0.3, 5.0, 20.0):
-            tried = self.engine.rng.uniform(-radius, radius, (max(32, 2 * self.chains), self.chart.dim))
+            tried = self.engine.rng.uniform(
+                -radius, radius, (max(32, 2 * self.chains), self.chart.dim)
+            )
             scores = self.engine.score(self.fitted.coordinates, tried, is_w=True)
             good = np.isfinite(scores.log_density) & np.isfinite(scores.score_w).all(1)
             if good.any():
@@ -72,7 +83,9 @@ class Warmup:
         """Run every chain, in its `own` coordinates with short paths, or in the shared ones."""
         plans = [
             Plan(coordinates, np.full(length, log_step), 1.5 if own else 0.7, early=bool(own))
-            for coordinates, log_step in zip(own or [self.fitted.coordinates] * self.chains, self.log_steps)
+            for coordinates, log_step in zip(
+                own or [self.fitted.coordinates] * self.chains, self.log_steps
+            )
         ]
         draws, self.positions = self.engine.run(plans, self.positions, self.advance)
         self.log_steps = np.log(draws.step_size[:, length // 2 :] + 1e-30).mean(1, dtype=float)
@@ -85,7 +98,13 @@ class Warmup:
         for i, length in enumerate(_SOLO + _SOLO[-1:] * _MOST_EXTRA_SOLO):
             draws = self._window(length, own)
             fits = [
-                refit(self.engine, coordinates, u[length // 3 :].astype(float), chart=False, margins=False)
+                refit(
+                    self.engine,
+                    coordinates,
+                    u[length // 3 :].astype(float),
+                    chart=False,
+                    margins=False,
+                )
                 for coordinates, u in zip(own, draws.u)
             ]
             own = [fit.coordinates for fit in fits]
@@ -100,9 +119,10 @@ class Warmup:
         for n, chain in enumerate(np.flatnonzero(behind)):
             leader = leaders[n % len(leaders)]
             self.positions[chain], draws.u[chain] = self.positions[leader], draws.u[leader]
+            gap = masses[chain] - masses.max()
             self.notes.append(
-                f"Chain {chain} was stuck where the posterior has about exp({masses[chain] - masses.max():.3g}) "
-                f"times the mass of the best region, and was restarted from chain {leader}."
+                f"Chain {chain} was stuck in a region with about exp({gap:.3g}) times the mass "
+                f"of the best one, and was restarted from chain {leader}."
             )
         return draws
 
@@ -123,7 +143,9 @@ class Warmup:
             coordinates = self.fitted.coordinates
             if coordinates.switch is None or not coordinates.has_flow:
                 return
-            if round_ == _FLOW_ROUNDS - 1 or (round_ and self.fitted.misfit < 0.25 * self.chart.dim):
+            if round_ == _FLOW_ROUNDS - 1 or (
+                round_ and self.fitted.misfit < 0.25 * self.chart.dim
+            ):
                 return
             flow = Stack(coordinates.switch.flow)
             windows.append(self._window(_SHARED[-1]))
@@ -138,7 +160,9 @@ class Warmup:
         for extra in range(_MOST_EXTRA_SHARED + 1):
             before = self.fitted.misfit
             self._refit(_pooled(*windows), margins=True)
-            if extra == _MOST_EXTRA_SHARED or not (self._is_slow(windows[-1]) and self.fitted.misfit < before / 2):
+            if extra == _MOST_EXTRA_SHARED or not (
+                self._is_slow(windows[-1]) and self.fitted.misfit < before / 2
+            ):
                 break
             windows = [windows[-1], self._window(_SHARED[-1])]
         curved = self.fitted.misfit > self.chart.dim and self._is_slow(windows[-1])

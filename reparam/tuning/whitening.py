@@ -41,7 +41,9 @@ def fit_diagonal(cloud: Cloud) -> tuple[flows.ElementwiseAffine, Cloud]:
     # A chain that has not moved still shows a scale, through the size of its score.
     fallback = 1 / np.clip(np.sqrt(np.mean(cloud.score**2, 0)), 1, 1e10)
     moved = (spread > 0) & (steepness > 1e-6 * np.abs(cloud.score).max(0))
-    variance = np.where(moved, spread / np.where(moved, steepness, 1), np.maximum(fallback, spread) ** 2)
+    variance = np.where(
+        moved, spread / np.where(moved, steepness, 1), np.maximum(fallback, spread) ** 2
+    )
     scale = np.clip(np.sqrt(variance), 1e-12, 1e12)
     loc = cloud.x.mean(0)
     return affine(loc, np.log(scale)), Cloud((cloud.x - loc) / scale, cloud.score * scale)
@@ -67,10 +69,17 @@ def _spectra(cloud: Cloud, ridges: tuple[float, ...]) -> list[tuple[np.ndarray, 
     for ridge in ridges:
         spread, steepness = (a.T @ a / len(a) + ridge * np.eye(a.shape[1]) for a in (x, score))
         root, inverse_root = _power(steepness, 0.5), _power(steepness, -0.5)
-        values, vectors = np.linalg.eigh(inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root)
+        values, vectors = np.linalg.eigh(
+            inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
+        )
         log_stretches = np.log(np.maximum(values, 1e-14)) / 2
         order = np.argsort(-np.abs(log_stretches))
-        spectra.append((vectors[:, order] if basis is None else basis @ vectors[:, order], log_stretches[order]))
+        spectra.append(
+            (
+                vectors[:, order] if basis is None else basis @ vectors[:, order],
+                log_stretches[order],
+            )
+        )
     return spectra
 
 
@@ -81,7 +90,9 @@ def _stretched(cloud: Cloud, directions: np.ndarray, log_stretches: np.ndarray) 
     )
 
 
-def fit_linear(cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = True) -> tuple[LowRank, Cloud]:
+def fit_linear(
+    cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = True
+) -> tuple[LowRank, Cloud]:
     """The low-rank map, of the rank that does best on the `held` rows, and the cloud after it."""
     dim, most = like.directions.shape
     ridges = (1e-7, 0.3) if len(cloud.x) < 6 * dim else (1e-7,)
@@ -91,9 +102,14 @@ def fit_linear(cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = T
     for ridge, (directions, log_stretches) in zip(ridges, _spectra(cloud.take(~held), ridges)):
         x, score = test.x @ directions[:, :most], test.score @ directions[:, :most]
         factor = np.exp(log_stretches[:most])
-        losses = test.misfit + np.cumsum(np.mean((x / factor + score * factor) ** 2 - (x + score) ** 2, 0))
+        losses = test.misfit + np.cumsum(
+            np.mean((x / factor + score * factor) ** 2 - (x + score) ** 2, 0)
+        )
         if np.nanmin(losses, initial=np.inf) < 0.98 * best:
-            best, choice = np.nanmin(losses), (ridge, int(np.nanargmin(losses)) + 1, (directions, log_stretches))
+            best, choice = (
+                np.nanmin(losses),
+                (ridge, int(np.nanargmin(losses)) + 1, (directions, log_stretches)),
+            )
     directions, log_stretches = np.zeros((dim, most)), np.zeros(most)
     if choice is not None:
         ((found, stretches),) = _spectra(cloud, choice[:1]) if refit else [choice[2]]
@@ -103,7 +119,7 @@ def fit_linear(cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = T
 
 
 def _bent(cloud: Cloud, weights: np.ndarray) -> Cloud:
-    """The cloud after an `ElementwiseAffine` and a `HeavyTails`, with these four rows of weights."""
+    """The cloud after an `ElementwiseAffine` and a `HeavyTails`, with these rows of weights."""
     loc, log_scale, log_weight, skew = weights
     y, weight = (cloud.x - loc) * np.exp(-log_scale), np.exp(log_weight)
     z = np.sinh((np.arcsinh(y) - skew) / weight)
@@ -119,7 +135,9 @@ def _gauss_newton(cloud: Cloud, weights: np.ndarray, steps: int) -> np.ndarray:
     low, high = np.array([[-3, -2, -0.4, -1], [3, 2, 0.4, 1]])[..., None]
     now, reach = residual(weights), np.ones(weights.shape[1])
     for _ in range(steps):
-        slopes = np.stack([(residual(weights + 1e-4 * e[:, None]) - now).T / 1e-4 for e in np.eye(4)], 1)
+        slopes = np.stack(
+            [(residual(weights + 1e-4 * e[:, None]) - now).T / 1e-4 for e in np.eye(4)], 1
+        )
         gram = np.nan_to_num(slopes @ slopes.mT) + 0.01 * len(now) * np.eye(4)
         step = np.linalg.solve(gram, np.nan_to_num(slopes @ now.T[..., None]))[..., 0].T
         trial = np.clip(weights - reach * step, low, high)
@@ -130,7 +148,9 @@ def _gauss_newton(cloud: Cloud, weights: np.ndarray, steps: int) -> np.ndarray:
     return weights
 
 
-def fit_margins(cloud: Cloud, held: np.ndarray) -> tuple[flows.ElementwiseAffine, flows.HeavyTails, Cloud]:
+def fit_margins(
+    cloud: Cloud, held: np.ndarray
+) -> tuple[flows.ElementwiseAffine, flows.HeavyTails, Cloud]:
     """Skew and tail weight for the least normal elements, where they help on the `held` rows."""
     # The mean score is a control variate for the centre, now that correlations are gone.
     centre = np.clip((cloud.x + cloud.score).mean(0), -1, 1)

@@ -4,12 +4,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints, transforms
 from scipy import stats
 
 import reparam
 from reparam import Affine, ReparamError, pushforward
-from tests.helpers import KEY, assert_mean, close, run_nuts
+from tests.helpers import KEY, assert_mean, close, logp, run_nuts
 
 CUBIC = reparam.Branches(
     lambda x: jnp.where(x < 0, -2 * x, x),
@@ -23,12 +24,20 @@ LAWS = {
     "reciprocal": (lambda: dist.Gamma(3.0, 2.0), reparam.Power(-1), stats.invgamma(3, scale=2)),
     "log": (lambda: dist.Gamma(3.0), "log", stats.loggamma(3)),
     "logit": (lambda: dist.Uniform(2.0, 5.0), "logit", stats.logistic()),
-    "own": (lambda: dist.Uniform(), reparam.Bijection(lambda x: -jnp.log(x), lambda y: jnp.exp(-y)), stats.expon()),
+    "own": (
+        lambda: dist.Uniform(),
+        reparam.Bijection(lambda x: -jnp.log(x), lambda y: jnp.exp(-y)),
+        stats.expon(),
+    ),
     "square": (lambda: dist.Normal(), "square", stats.chi2(1)),
     "abs": (lambda: dist.Normal(1.0, 2.0), "abs", stats.foldnorm(0.5, scale=2)),
     "one_branch": (lambda: dist.Uniform(-3.0, -1.0), "abs", stats.uniform(1, 2)),
-    "fold_in_stack": (lambda: dist.Normal(), [Affine(0, 2), "square", reparam.Power(0.5)], stats.halfnorm(scale=2)),
-}  # fmt: skip
+    "fold_in_stack": (
+        lambda: dist.Normal(),
+        [Affine(0, 2), "square", reparam.Power(0.5)],
+        stats.halfnorm(scale=2),
+    ),
+}
 
 
 @pytest.mark.parametrize("case", LAWS)
@@ -105,3 +114,20 @@ def test_parameters_broadcast():
     law = pushforward(dist.Normal(), Affine(np.arange(3.0), 2))
     assert law.sample(KEY, (5,)).shape == (5, 3)
     close(law.log_prob(0.0), stats.norm.logpdf(0, np.arange(3), 2))
+
+
+@pytest.mark.parametrize("fold", ["exp", "abs"])
+def test_inside_scan_and_a_plate(fold):
+    y = np.arange(1.0, 10).reshape(3, 3)
+
+    def model():
+        def step(_, inputs):
+            with numpyro.plate("i", 3):
+                numpyro.sample("y", pushforward(dist.Normal(inputs[0]), fold), obs=inputs[1])
+            return None, None
+
+        scan(step, None, (jnp.arange(3.0), y))
+
+    loc = np.arange(3.0)[:, None]
+    exact = stats.lognorm(1, scale=np.exp(loc)) if fold == "exp" else stats.foldnorm(loc)
+    close(logp(model), exact.logpdf(y).sum())

@@ -55,20 +55,55 @@ def test_known_values(prior, transform, u, value):
 
 CASES = {
     "gamma": (dist.Gamma(0.01, 0.01), "log", log_gamma(0.01, 0.01), [-300, -120, 8]),
-    "softplus": (dist.Gamma(0.01, 0.01), "softplus", lambda u: log_gamma(0.01, 0.01)(np.log(softplus(u))) - softplus(-u) - np.log(softplus(u)), [-300, -30, 500]),
+    "softplus": (
+        dist.Gamma(0.01, 0.01),
+        "softplus",
+        lambda u: log_gamma(0.01, 0.01)(np.log(softplus(u))) - softplus(-u) - np.log(softplus(u)),
+        [-300, -30, 500],
+    ),
     "chi2": (dist.Chi2(0.1), "unconstrain", log_gamma(0.05, 0.5), [-200, 3]),
     "exponential": (dist.Exponential(2.0), "log", log_gamma(1, 2), [-200, 3]),
-    "inverse": (dist.InverseGamma(0.001, 0.001), "log", lambda u: log_gamma(0.001, 0.001)(-u), [-50, 50, 300]),
-    "stack": (dist.Gamma(0.01, 2.0), [reparam.Affine(0, 3), *LOG_SCALE], lambda u: log_gamma(0.01, 2 / 3)(-2 * u) + np.log(2), [100, 0]),
+    "inverse": (
+        dist.InverseGamma(0.001, 0.001),
+        "log",
+        lambda u: log_gamma(0.001, 0.001)(-u),
+        [-50, 50, 300],
+    ),
+    "stack": (
+        dist.Gamma(0.01, 2.0),
+        [reparam.Affine(0, 3), *LOG_SCALE],
+        lambda u: log_gamma(0.01, 2 / 3)(-2 * u) + np.log(2),
+        [100, 0],
+    ),
     "standard": (dist.Gamma(0.01, 2.0), ["non_centered", "log"], log_gamma(0.01, 1), [-200, 1]),
-    "half_normal": (dist.HalfNormal(2.0), "log", lambda u: stats.halfnorm.logpdf(np.exp(u), scale=2) + u, [-200, 3]),
-    "half_cauchy": (dist.HalfCauchy(2.0), "log", lambda u: stats.halfcauchy.logpdf(np.exp(u), scale=2) + u, [-200, 200]),
-    "weibull": (dist.Weibull(2.0, 0.02), "log", lambda u: stats.weibull_min.logpdf(np.exp(u), 0.02, scale=2) + u, [-200, 100]),
-    "pareto": (dist.Pareto(2.0, 0.01), "unconstrain", lambda u: stats.pareto.logpdf(2 + np.exp(u), 0.01, scale=2) + u, [-100, 200]),
+    "half_normal": (
+        dist.HalfNormal(2.0),
+        "log",
+        lambda u: stats.halfnorm.logpdf(np.exp(u), scale=2) + u,
+        [-200, 3],
+    ),
+    "half_cauchy": (
+        dist.HalfCauchy(2.0),
+        "log",
+        lambda u: stats.halfcauchy.logpdf(np.exp(u), scale=2) + u,
+        [-200, 200],
+    ),
+    "weibull": (
+        dist.Weibull(2.0, 0.02),
+        "log",
+        lambda u: stats.weibull_min.logpdf(np.exp(u), 0.02, scale=2) + u,
+        [-200, 100],
+    ),
+    "pareto": (
+        dist.Pareto(2.0, 0.01),
+        "unconstrain",
+        lambda u: stats.pareto.logpdf(2 + np.exp(u), 0.01, scale=2) + u,
+        [-100, 200],
+    ),
     "beta": (dist.Beta(0.01, 0.02), "logit", logit_beta(0.01, 0.02), [-300, 0, 30, 300]),
     "kumaraswamy": (dist.Kumaraswamy(0.3, 0.1), "logit", kumaraswamy, [-200, 0, 30, 200]),
     "uniform": (dist.Uniform(2.0, 5.0), "logit", logit_beta(1, 1), [-200, 30, 200]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -104,7 +139,9 @@ def test_a_sparse_dirichlet():
     concentration = np.array([0.01, 0.02, 0.03])
     u = np.array([-150.0, 120.0])
     first, second = u[0] - np.log(2), u[1]
-    log_x = -np.array([softplus(-first), softplus(first) + softplus(-second), softplus(first) + softplus(second)])
+    log_x = -np.array(
+        [softplus(-first), softplus(first) + softplus(-second), softplus(first) + softplus(second)]
+    )
     expected = concentration @ log_x + special.gammaln(0.06) - special.gammaln(concentration).sum()
     model = changed(dist.Dirichlet(concentration), "unconstrain")
     close(free_logp(model, u=u), expected)
@@ -130,7 +167,9 @@ def test_the_rest_of_a_model_stays_finite_in_the_tails():
     def model():
         numpyro.sample("y", dist.Poisson(numpyro.sample("x", dist.Gamma(0.01, 0.01))), obs=0)
 
-    value, slope = jax.value_and_grad(lambda u: free_logp(apply(model, {"x": "log"}), x_log=u))(-120.0)
+    value, slope = jax.value_and_grad(lambda u: free_logp(apply(model, {"x": "log"}), x_log=u))(
+        -120.0
+    )
     close((value, slope), (-5.8455, 0.01))
 
 
@@ -146,7 +185,9 @@ def test_users_can_register_a_family():
             return -2 * jnp.log1p(x)
 
     reparam.register_density(
-        LogLogistic, lambda d, u: dist.Logistic().log_prob(u), lambda d, key, shape: jax.random.logistic(key, shape)
+        LogLogistic,
+        lambda d, u: dist.Logistic().log_prob(u),
+        lambda d, key, shape: jax.random.logistic(key, shape),
     )
     law = pushforward(LogLogistic(), LOG_SCALE)
     close(law.log_prob(-100.0), stats.logistic.logpdf(200) + np.log(2))

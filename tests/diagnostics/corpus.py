@@ -171,7 +171,11 @@ def beside_a_hidden_likelihood(term):
 
 
 def far_data():
-    sample("y", dist.Normal(sample("mu", dist.Normal(0, 100)), sample("sigma", dist.HalfNormal())), obs=MANY + 240)
+    sample(
+        "y",
+        dist.Normal(sample("mu", dist.Normal(0, 100)), sample("sigma", dist.HalfNormal())),
+        obs=MANY + 240,
+    )
 
 
 def far_data_on_log_scale(term):
@@ -192,7 +196,9 @@ CASES = {
     "scale, twice": Case(as_scale, "doubled", "s"),
     "scale, reference": Case(as_scale, "wrong_sign", "tau", precision),
     "prior in a factor": Case(as_log_in_factor, "missing", "tau", precision),
-    "to_reference": Case(as_softplus, "doubled", "tau", precision, lambda v: {"tau": softplus(v["u"])}),
+    "to_reference": Case(
+        as_softplus, "doubled", "tau", precision, lambda v: {"tau": softplus(v["u"])}
+    ),
     "log odds": Case(log_odds, "wrong_sign", "u"),
     "log odds, half": Case(log_odds, "other", "u"),
     "plate": Case(log_rates, "missing", "u"),
@@ -212,4 +218,4 @@ CASES = {
     "hidden likelihood": Case(beside_a_hidden_likelihood, "missing", "u"),
     "huge likelihood": Case(far_data_on_log_scale, "missing", "sigma", far_data),
     "triangular": Case(increasing, "wrong_sign", "u"),
-}  # fmt: skip
+}

@@ -27,7 +27,8 @@ def test_corpus(name, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("fault", "mean"), [(None, 1.5901), ("missing", 1.0601), ("doubled", 2.1201), ("wrong_sign", 0.53)]
+    ("fault", "mean"),
+    [(None, 1.5901), ("missing", 1.0601), ("doubled", 2.1201), ("wrong_sign", 0.53)],
 )
 def test_what_each_fault_does(fault, mean):
     assert_mean(run_nuts(CASES["scale"].build(fault)).get_samples()["s"] ** -2, mean)
@@ -56,7 +57,10 @@ def test_a_term_partly_forgotten(x64):
 
     def by_hand(share):
         u, v = flat("u"), flat("v")
-        a, b = deterministic("a", jnp.exp(v) * sigmoid(u)), deterministic("b", jnp.exp(v) * sigmoid(-u))
+        a, b = (
+            deterministic("a", jnp.exp(v) * sigmoid(u)),
+            deterministic("b", jnp.exp(v) * sigmoid(-u)),
+        )
         factor("jacobian", jnp.log(a) + share * jnp.log(b))
         finish(a, b)
 

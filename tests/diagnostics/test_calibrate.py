@@ -25,10 +25,14 @@ def noise(y):
 
 
 def calibrate(model, size=5, **options):
-    return reparam.calibrate(KEY, model, model_args=(jnp.zeros(size),), progress_bar=False, **options)
+    return reparam.calibrate(
+        KEY, model, model_args=(jnp.zeros(size),), progress_bar=False, **options
+    )
 
 
-@pytest.mark.parametrize(("model", "transform"), [(counts, "log"), (coin, "logit"), (noise, "precision_to_scale")])
+@pytest.mark.parametrize(
+    ("model", "transform"), [(counts, "log"), (coin, "logit"), (noise, "precision_to_scale")]
+)
 def test_conjugate_cases(model, transform):
     assert calibrate(apply(model, {"x": transform})).ok
     wrong = calibrate(apply(model, {"x": transform}, jacobian=False))
@@ -80,4 +84,7 @@ def test_a_hand_written_model_needs_a_simulator():
 
     with pytest.raises(ReparamError, match=r"Site 's'.*simulator="):
         reparam.calibrate(KEY, by_hand)
-    assert reparam.calibrate(KEY, by_hand, simulator=corpus.precision, progress_bar=False).p_value < 0.001
+    assert (
+        reparam.calibrate(KEY, by_hand, simulator=corpus.precision, progress_bar=False).p_value
+        < 0.001
+    )

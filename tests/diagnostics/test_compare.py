@@ -29,7 +29,9 @@ def test_nuts_is_wrong_under_green_diagnostics(case):
     report = compare(one_site(prior), {"x": transform}, num_samples=2000)
     assert_mean(report.correct["posterior"]["x"], right)
     assert_mean(report.dropped["posterior"]["x"], wrong)
-    assert report.shifts[0].in_sd == pytest.approx((wrong - right) / float(prior.variance) ** 0.5, abs=0.1)
+    assert report.shifts[0].in_sd == pytest.approx(
+        (wrong - right) / float(prior.variance) ** 0.5, abs=0.1
+    )
     assert report.shifts[0].in_mcse < -10
     assert report.noticed == report.improper == []
     assert "None of the usual diagnostics noticed" in report.verdict
@@ -57,7 +59,9 @@ def test_a_constant_jacobian_moves_nothing():
     assert "No mean moves" in report.verdict
 
 
-@pytest.mark.parametrize(("prior", "transform"), [(dist.Gamma(1, 1), "log"), (dist.Beta(1, 1), "logit")])
+@pytest.mark.parametrize(
+    ("prior", "transform"), [(dist.Gamma(1, 1), "log"), (dist.Beta(1, 1), "logit")]
+)
 def test_an_improper_target_gets_no_mean(prior, transform):
     report = compare(one_site(prior), {"x": transform}, reweight=True)
     assert report.improper == ["x"]
@@ -74,11 +78,15 @@ def test_a_high_pareto_k_is_not_called_improper():
 def schools():
     tau = numpyro.sample("x", dist.HalfCauchy(5))
     with numpyro.plate("i", 3):
-        numpyro.sample("y", dist.Normal(numpyro.sample("theta", dist.Normal(0, tau)), 10), obs=jnp.ones(3))
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("theta", dist.Normal(0, tau)), 10), obs=jnp.ones(3)
+        )
 
 
 def coin(heads):
-    return lambda: numpyro.sample("y", dist.Binomial(5, numpyro.sample("x", dist.Beta(1, 1))), obs=heads)
+    return lambda: numpyro.sample(
+        "y", dist.Binomial(5, numpyro.sample("x", dist.Beta(1, 1))), obs=heads
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,11 @@ def test_surgical_deaths_with_no_term_are_improper(x64):
     def model():
         mean = numpyro.sample("mean", dist.Uniform())
         spread = numpyro.sample("spread", dist.ImproperUniform(constraints.positive, (), ()))
-        numpyro.sample("deaths", dist.BetaBinomial(mean / spread**2, (1 - mean) / spread**2, operations), obs=deaths)
+        numpyro.sample(
+            "deaths",
+            dist.BetaBinomial(mean / spread**2, (1 - mean) / spread**2, operations),
+            obs=deaths,
+        )
 
     joint = reparam.Joint(
         lambda mean, spread: (jnp.log(mean / (1 - mean)), -2 * jnp.log(spread)),
@@ -121,7 +133,9 @@ def test_surgical_deaths_with_no_term_are_improper(x64):
 def test_one_site_at_a_time():
     def model():
         numpyro.sample("a", dist.Gamma(3, 1))
-        numpyro.sample("y", dist.Poisson(numpyro.sample("b", dist.Gamma(3, 1))), obs=jnp.array([2, 4]))
+        numpyro.sample(
+            "y", dist.Poisson(numpyro.sample("b", dist.Gamma(3, 1))), obs=jnp.array([2, 4])
+        )
 
     report = compare(model, {"a": "log", "b": "log"}, jacobian={"b": False})
     assert_mean(report.dropped["posterior"]["a"], 3)

@@ -22,7 +22,9 @@ LAYERS = {
     "affine coupling": lambda d: flows.AffineCoupling(KEY, d, depth=2, **SMALL),
     "spline coupling": lambda d: flows.SplineCoupling(KEY, d, **SMALL),
     "autoregressive": lambda d: flows.MaskedAutoregressive(KEY, d, depth=2, **SMALL),
-    "inverse autoregressive": lambda d: flows.MaskedAutoregressive(KEY, d, fast="inverse", bins=4, **SMALL),
+    "inverse autoregressive": lambda d: flows.MaskedAutoregressive(
+        KEY, d, fast="inverse", bins=4, **SMALL
+    ),
     "coupling flow": lambda d: flows.coupling_flow(KEY, d, layers=3, **SMALL),
     "spline flow": lambda d: flows.spline_flow(KEY, d, layers=3, **SMALL),
     "autoregressive flow": lambda d: flows.autoregressive_flow(KEY, d, layers=3, **SMALL),
@@ -68,7 +70,10 @@ def test_mass_and_gradients(name, x64):
 
     @jax.jit
     def measure():
-        densities = (jnp.exp(flows.FlowDistribution(f).log_prob(x)) for f, x in ((one, line[:, None]), (two, plane)))
+        densities = (
+            jnp.exp(flows.FlowDistribution(f).log_prob(x))
+            for f, x in ((one, line[:, None]), (two, plane))
+        )
         return *densities, jax.vmap(jax.value_and_grad(loss))(1 + jnp.array([-1e-6, 0, 1e-6]))
 
     on_line, on_plane, (values, slopes) = measure()
@@ -77,10 +82,18 @@ def test_mass_and_gradients(name, x64):
 
 
 def test_the_ledger_adds_up():
-    flow = reparam.Stack("log", perturbed(flows.coupling_flow(KEY, 3, layers=3), 0.1), flows.RadialRotation(3, twist=1.0))
+    flow = reparam.Stack(
+        "log",
+        perturbed(flows.coupling_flow(KEY, 3, layers=3), 0.1),
+        flows.RadialRotation(3, twist=1.0),
+    )
     x = jnp.array([[0.5, 1.0, 2.0], [3.0, 0.1, 1.0]])
     ledger = flow.ledger(x)
-    assert [entry.layer for entry in ledger][1:4] == ["ElementwiseAffine", "AffineCoupling 1", "AffineCoupling 2"]
+    assert [entry.layer for entry in ledger][1:4] == [
+        "ElementwiseAffine",
+        "AffineCoupling 1",
+        "AffineCoupling 2",
+    ]
     y, log_det = flow.forward_and_log_det(x)
     close(ledger[-1].value, y)
     close(sum(entry.log_det for entry in ledger), log_det)

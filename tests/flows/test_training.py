@@ -21,7 +21,9 @@ def banana(x):
 
 def divergence(fit, shift=0.0, scale=1.0):
     test = BANANA[2000:]
-    return float((banana(test) - 2 * np.log(scale) - fit.distribution.log_prob(shift + scale * test)).mean())
+    return float(
+        (banana(test) - 2 * np.log(scale) - fit.distribution.log_prob(shift + scale * test)).mean()
+    )
 
 
 def test_maximum_likelihood_on_data_of_any_scale():
@@ -33,7 +35,9 @@ def test_maximum_likelihood_on_data_of_any_scale():
 def test_fisher_divergence():
     draws = BANANA[:500]
     scores = jax.grad(lambda x: banana(x).sum())(draws)
-    fit = flows.fit_fisher(KEY, flows.coupling_flow(KEY, 2), draws, scores, learning_rate=0.01, progress_bar=False)
+    fit = flows.fit_fisher(
+        KEY, flows.coupling_flow(KEY, 2), draws, scores, learning_rate=0.01, progress_bar=False
+    )
     assert abs(divergence(fit)) < 0.03
 
 
@@ -43,7 +47,9 @@ def test_a_nan_does_not_lose_the_best_weights():
 
     breaks = optax.GradientTransformation(lambda _: 0, update)
     options = {"optimizer": breaks, "batch_size": 900, "max_epochs": 6, "progress_bar": False}
-    fit = flows.fit(KEY, flows.ElementwiseAffine(2).replace(loc=jnp.ones(2) * 3), BANANA[:1000], **options)
+    fit = flows.fit(
+        KEY, flows.ElementwiseAffine(2).replace(loc=jnp.ones(2) * 3), BANANA[:1000], **options
+    )
     assert np.isnan(fit.held_out_losses[-1])
     assert fit.held_out_losses[-2] < fit.held_out_losses[0]
     assert (np.abs(fit.flow.layers[0].loc) < 3).all()
@@ -53,11 +59,17 @@ def test_only_flow_layers_are_trained():
     stack = reparam.Stack("precision_to_scale", "log", flows.ElementwiseAffine(1))
     fit = flows.fit(KEY, stack, np.exp(3 + NOISE[:, 0]), progress_bar=False)
     assert fit.flow.layers[0].exponent == -0.5
-    close(fit.distribution.log_prob(jnp.array([20.0])), stats.lognorm.logpdf(20, 1, scale=np.exp(3)), 0.02)
+    close(
+        fit.distribution.log_prob(jnp.array([20.0])),
+        stats.lognorm.logpdf(20, 1, scale=np.exp(3)),
+        0.02,
+    )
     assert fit.distribution.log_prob(jnp.array([-1.0])) == -np.inf
 
 
-@pytest.mark.parametrize(("data", "message"), [(np.ones((9, 3)), "shape"), (np.array([[1, 2], [np.nan, 0]]), "row 1")])
+@pytest.mark.parametrize(
+    ("data", "message"), [(np.ones((9, 3)), "shape"), (np.array([[1, 2], [np.nan, 0]]), "row 1")]
+)
 def test_bad_data(data, message):
     with pytest.raises(ReparamError, match=message):
         flows.fit(KEY, flows.ElementwiseAffine(2), data)
@@ -82,5 +94,7 @@ def test_weights_learned_inside_a_model(guide):
         with numpyro.plate("rows", len(BANANA)):
             numpyro.sample("y", flows.FlowDistribution(flows.param("flow", flow)), obs=BANANA)
 
-    learned = flows.with_weights(flow, run_svi(model, guide(model), steps=600, particles=1).params["flow"])
+    learned = flows.with_weights(
+        flow, run_svi(model, guide(model), steps=600, particles=1).params["flow"]
+    )
     close((learned.loc, np.exp(learned.log_scale)), (BANANA.mean(0), BANANA.std(0)), 0.01)

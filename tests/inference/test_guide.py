@@ -43,15 +43,24 @@ def test_the_reparameterized_model_is_exact_and_keeps_the_prior(trained):
     @jax.jit
     def both(z):
         def values(z):
-            return {name: site["value"] for name, site in trace(model, auto_noise=z).items() if name in names}
+            return {
+                name: site["value"]
+                for name, site in trace(model, auto_noise=z).items()
+                if name in names
+            }
 
-        jacobian = jax.jacfwd(lambda z: jnp.concatenate([jnp.ravel(v) for v in values(z).values()]))(z)
+        jacobian = jax.jacfwd(
+            lambda z: jnp.concatenate([jnp.ravel(v) for v in values(z).values()])
+        )(z)
         return logp(model, auto_noise=z), logp(mixed, **values(z)) + jnp.linalg.slogdet(jacobian)[1]
 
     close(*both(jnp.linspace(-2, 2, 12)))
     assert_mean(run_nuts(model, draws=2000).get_samples()["g"].mean(1), np.euler_gamma)
     untrained = guide.reparameterize(jax.tree.map(jnp.zeros_like, params))
-    assert stats.kstest(Predictive(untrained, num_samples=500)(KEY)["g"].ravel(), "gumbel_r").pvalue > 0.001
+    assert (
+        stats.kstest(Predictive(untrained, num_samples=500)(KEY)["g"].ravel(), "gumbel_r").pvalue
+        > 0.001
+    )
 
 
 def test_one_dimension_with_a_registered_transform():
@@ -60,7 +69,9 @@ def test_one_dimension_with_a_registered_transform():
 
     applied = reparam.apply(model, {"x": "precision_to_scale"})
     guide = AutoFlow(applied)
-    draws = Predictive(applied, guide=guide, params=run_svi(applied, guide).params, num_samples=2000)(KEY)
+    draws = Predictive(
+        applied, guide=guide, params=run_svi(applied, guide).params, num_samples=2000
+    )(KEY)
     assert stats.kstest(draws["x"], stats.gamma(3, scale=0.5).cdf).statistic < 0.04
 
 

@@ -10,7 +10,17 @@ from numpyro.infer import SVI, Predictive, Trace_ELBO, autoguide
 from scipy import stats
 
 from reparam import apply
-from tests.helpers import KEY, assert_mean, close, divergences, logp, one_site, run_nuts, run_svi, schools
+from tests.helpers import (
+    KEY,
+    assert_mean,
+    close,
+    divergences,
+    logp,
+    one_site,
+    run_nuts,
+    run_svi,
+    schools,
+)
 
 SPEC = {"tau": "precision_to_scale", "theta": "non_centered"}
 

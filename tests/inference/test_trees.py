@@ -18,10 +18,17 @@ from tests.helpers import EFFECTS, ERRORS, close, run_nuts, run_svi, schools
 
 def test_groups_and_arviz_functions():
     model = apply(schools, {"tau": "precision_to_scale", "theta": "non_centered"})
-    tree = to_arviz(run_nuts(model, draws=500, chains=2, method="vectorized"), coords={"school": list("ABCDEFGH")})
+    tree = to_arviz(
+        run_nuts(model, draws=500, chains=2, method="vectorized"),
+        coords={"school": list("ABCDEFGH")},
+    )
     posterior = tree["posterior"]
     assert list(posterior) == ["mu", "tau", "theta"]
-    assert posterior["theta"].dims == tree["coordinates"]["theta_standard"].dims == ("chain", "draw", "school")
+    assert (
+        posterior["theta"].dims
+        == tree["coordinates"]["theta_standard"].dims
+        == ("chain", "draw", "school")
+    )
     assert list(tree["log_likelihood"]) == ["y"]
     close(tree["log_likelihood"]["y"], stats.norm.logpdf(EFFECTS, posterior["theta"], ERRORS))
     close(tree["log_prior"]["tau"], stats.gamma.logpdf(posterior["tau"], 2, scale=1 / 50))
@@ -38,7 +45,9 @@ def test_groups_and_arviz_functions():
     with warnings.catch_warnings():
         # ArviZ pads runs of different lengths, and xarray remarks on it.
         warnings.filterwarnings("ignore", "In a future version of xarray", FutureWarning)
-        collection = arviz_plots.plot_dist({"NUTS": tree, "SVI": fitted}, var_names=["mu"], backend="matplotlib")
+        collection = arviz_plots.plot_dist(
+            {"NUTS": tree, "SVI": fitted}, var_names=["mu"], backend="matplotlib"
+        )
     assert len(collection.get_target("mu", {}).lines) >= 2
 
 
@@ -65,7 +74,10 @@ def test_a_subsampled_fit_is_scored_on_all_the_data():
         numpyro.sample("x_log", dist.Normal(2.0, 0.1))
 
     tree = to_arviz({}, guide, model=apply(model, {"x": "log"}), num_samples=20)
-    close(tree["log_likelihood"]["y"], stats.norm.logpdf(EFFECTS, 0, tree["posterior"]["x"].values[..., None]))
+    close(
+        tree["log_likelihood"]["y"],
+        stats.norm.logpdf(EFFECTS, 0, tree["posterior"]["x"].values[..., None]),
+    )
 
 
 def test_results_that_cannot_be_converted():

@@ -164,7 +164,9 @@ def test_exact_or_refused(name, x64, record_property):
             def constrain(site):
                 return biject_to(site["fn"].support)(z) if site["name"] == "u" else None
 
-            return default.inv(trace(handlers.substitute(model, substitute_fn=constrain))["x"]["value"])
+            return default.inv(
+                trace(handlers.substitute(model, substitute_fn=constrain))["x"]["value"]
+            )
 
         log_det = jnp.linalg.slogdet(jax.jacfwd(to_default)(z).reshape(z.size, z.size))[1]
         return free_logp(model, u=z), free_logp(plain, x=to_default(z)) + log_det

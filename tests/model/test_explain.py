@@ -12,7 +12,9 @@ from tests.model.test_joint import SUM_AND_SHARE, two_gammas
 
 
 def test_each_layer_has_its_term():
-    report = explain(one_site(dist.Gamma(3, 2)), {"x": ["precision_to_scale", "log"]}, values={"x": 4.0})
+    report = explain(
+        one_site(dist.Gamma(3, 2)), {"x": ["precision_to_scale", "log"]}, values={"x": 4.0}
+    )
     first, second = report.lines
     assert first[:5] == ("x", "x_scale_log", "PrecisionToScale", "(0, inf)", "(0, inf)")
     close((first.log_det, second.log_det), (np.log(2 * 4**1.5), np.log(0.5)))
@@ -24,12 +26,19 @@ def test_a_flow_is_listed_layer_by_layer():
     flow = perturbed(flows.coupling_flow(KEY, 2, layers=2), 0.1)
     model, x = apply(plain, {"x": ["log", flow]}), jnp.array([0.5, 2.0])
     report = explain(model, values={"x": x})
-    assert [line.transform for line in report.lines] == ["Log", "ElementwiseAffine", "AffineCoupling 1", "AffineCoupling 2"]
+    assert [line.transform for line in report.lines] == [
+        "Log",
+        "ElementwiseAffine",
+        "AffineCoupling 1",
+        "AffineCoupling 2",
+    ]
     close(report.total, logp(model, x_log_flow=flow(jnp.log(x))) - logp(plain, x=x))
 
 
 def test_joint_scan_and_dropped_terms():
-    report = explain(apply(two_gammas, {("a", "b"): SUM_AND_SHARE}, jacobian=False), values={"a": 1, "b": 3})
+    report = explain(
+        apply(two_gammas, {("a", "b"): SUM_AND_SHARE}, jacobian=False), values={"a": 1, "b": 3}
+    )
     close(report.lines[0].log_det, np.log(4))
     assert report.total == 0
     assert "DROPPED" in str(report)

@@ -18,8 +18,17 @@ from scipy import stats
 import reparam
 from reparam import ReparamError, apply
 from tests.helpers import (
-    KEY, assert_mean, close, free_logp, logp, one_site, perturbed, run_nuts, run_svi, trace,
-)  # fmt: skip
+    KEY,
+    assert_mean,
+    close,
+    free_logp,
+    logp,
+    one_site,
+    perturbed,
+    run_nuts,
+    run_svi,
+    trace,
+)
 
 
 def plain(y=None):
@@ -83,7 +92,9 @@ def test_a_hand_written_guide_on_the_original_name():
 @pytest.mark.parametrize("twice", [False, True])
 def test_init_to_value(strategy, twice):
     model = apply(applied, {"x_log": reparam.Affine(1, 2, name="v")}) if twice else applied
-    info = initialize_model(KEY, model, init_strategy=strategy(values={"x": 7.0}), model_args=(1.0,))
+    info = initialize_model(
+        KEY, model, init_strategy=strategy(values={"x": 7.0}), model_args=(1.0,)
+    )
     close(info.postprocess_fn(info.param_info.z)["x"], 7.0)
 
 
@@ -111,7 +122,9 @@ def test_sample_arguments_are_kept():
 
 def test_one_scope_prefix():
     inner = apply(handlers.scope(plain, "s"), {"s/x": "log"})
-    assert list(trace(inner)) == list(trace(handlers.scope(applied, "s"))) == ["s/x_log", "s/x", "s/y"]
+    assert (
+        list(trace(inner)) == list(trace(handlers.scope(applied, "s"))) == ["s/x_log", "s/x", "s/y"]
+    )
 
 
 def chain():
@@ -166,7 +179,9 @@ def test_inside_cond():
     model = apply(branching, {"x": "log"})
     expected = log_gamma(0.3) + stats.norm.logpdf(1.0, np.exp(0.3))
     close(free_logp(model, True, x_log=0.3), expected)
-    guide = handlers.trace(lambda: numpyro.sample("x_log", dist.Delta(0.3), rng_key=KEY)).get_trace()
+    guide = handlers.trace(
+        lambda: numpyro.sample("x_log", dist.Delta(0.3), rng_key=KEY)
+    ).get_trace()
     close(logp(handlers.replay(handlers.seed(model, 0), guide), True), expected)
 
 
@@ -190,7 +205,9 @@ def test_an_elbo_scaled_on_both_sides_is_the_same_elbo():
         numpyro.sample("x_log", dist.Normal(0.1, 0.3))
 
     whole = Trace_ELBO().loss(KEY, {}, applied, guide, 1.0)
-    scaled = Trace_ELBO().loss(KEY, {}, handlers.scale(applied, 0.1), handlers.scale(guide, 0.1), 1.0)
+    scaled = Trace_ELBO().loss(
+        KEY, {}, handlers.scale(applied, 0.1), handlers.scale(guide, 0.1), 1.0
+    )
     close(scaled, 0.1 * whole)
 
 

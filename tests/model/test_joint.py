@@ -36,7 +36,9 @@ def two_gammas():
 
 @pytest.mark.parametrize(("jacobian", "mean"), [(True, 5), (False, 4)])
 def test_sum_and_share(jacobian, mean):
-    draws = run_nuts(apply(two_gammas, {("a", "b"): SUM_AND_SHARE}, jacobian=jacobian)).get_samples()
+    draws = run_nuts(
+        apply(two_gammas, {("a", "b"): SUM_AND_SHARE}, jacobian=jacobian)
+    ).get_samples()
     assert_mean(draws["a"] + draws["b"], mean)
 
 
@@ -162,7 +164,11 @@ def test_a_large_plate_needs_no_dense_jacobian():
     ("sites", "joint", "message"),
     [
         ("ab", SUM_AND_SHARE.replace(supports=LOGS.supports), "outside the support"),
-        ("ab", Joint(lambda a, b: (a + b, 2 * (a + b)), lambda u, v: (u / 2, v / 4), names=("u", "v")), "collapses"),
+        (
+            "ab",
+            Joint(lambda a, b: (a + b, 2 * (a + b)), lambda u, v: (u / 2, v / 4), names=("u", "v")),
+            "collapses",
+        ),
         ("ab", Joint(lambda a, b: a + b, lambda u: (u / 2, u / 2), names=("u",)), "collapses"),
         ("ab", LOGS.replace(inverse=lambda u, v: (jnp.exp(u), jnp.exp(v))), "round trip"),
         ("ab", LOGS.replace(forward=lambda a: a), "raised TypeError"),

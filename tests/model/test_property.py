@@ -15,11 +15,20 @@ import reparam
 from tests.helpers import close, logp, perturbed, trace
 
 PRIORS = {
-    "gamma": (lambda: dist.Gamma(3.0, 2.0), [["log"], ["precision_to_scale", "log"], ["softplus"], ["non_centered", "log"]]),
-    "uniform": (lambda: dist.Uniform(2.0, 5.0), [["logit"], ["log", "unconstrain"], [reparam.Affine(1, -2), "logit"]]),
-    "beta": (lambda: dist.Beta(2.0, 3.0), [["logit"], ["log", "unconstrain"], [reparam.Power(2), "logit"]]),
+    "gamma": (
+        lambda: dist.Gamma(3.0, 2.0),
+        [["log"], ["precision_to_scale", "log"], ["softplus"], ["non_centered", "log"]],
+    ),
+    "uniform": (
+        lambda: dist.Uniform(2.0, 5.0),
+        [["logit"], ["log", "unconstrain"], [reparam.Affine(1, -2), "logit"]],
+    ),
+    "beta": (
+        lambda: dist.Beta(2.0, 3.0),
+        [["logit"], ["log", "unconstrain"], [reparam.Power(2), "logit"]],
+    ),
     "student": (lambda: dist.StudentT(4.0, 1.0, 2.0), [["non_centered"], ["exp", "softplus"]]),
-}  # fmt: skip
+}
 ENDINGS = ["none", "affine", "bijection", "flow"]
 SINH = reparam.Bijection(jnp.arcsinh, jnp.sinh)
 
@@ -64,7 +73,11 @@ def test_change_of_variables(family, plates, event, wrappers, outside, ending, s
         x = "s/x" if "scope" in wrappers else "x"
         new = "s/u" if "scope" in wrappers and outside else "u"
         stack = reparam.Stack(stack, name="u")
-        changed = wrap(reparam.apply(model, {"x": stack})) if outside else reparam.apply(wrap(model), {x: stack})
+        changed = (
+            wrap(reparam.apply(model, {"x": stack}))
+            if outside
+            else reparam.apply(wrap(model), {x: stack})
+        )
 
         @jax.jit
         def both(u):

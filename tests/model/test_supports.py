@@ -13,8 +13,18 @@ from scipy import stats
 import reparam
 from reparam import ReparamError, apply
 from tests.helpers import (
-    KEY, assert_mean, close, divergences, free_logp, logp, one_site, perturbed, run_nuts, run_svi, trace,
-)  # fmt: skip
+    KEY,
+    assert_mean,
+    close,
+    divergences,
+    free_logp,
+    logp,
+    one_site,
+    perturbed,
+    run_nuts,
+    run_svi,
+    trace,
+)
 
 
 class WrongSign(transforms.Transform):
@@ -89,7 +99,9 @@ def test_latent_bound_under_nuts(transform):
 def test_latent_bound_under_an_autoguide(transform):
     model = apply(below_top, {"x": transform})
     guide = autoguide.AutoNormal(model)
-    draws = Predictive(model, guide=guide, params=run_svi(model, guide).params, num_samples=4000)(KEY)
+    draws = Predictive(model, guide=guide, params=run_svi(model, guide).params, num_samples=4000)(
+        KEY
+    )
     assert abs(draws["x"].mean() - 1.0) < 0.07
     assert draws["x"].max() < 3
 

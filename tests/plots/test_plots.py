@@ -25,13 +25,19 @@ def test_coordinates_draw_the_true_density_under_any_label(tmp_path):
 
 
 def test_flat_priors():
-    scale, density = plots.flat_priors({"scale": None, "log": "log"}, (0.5, 5)).axes[0].lines[1].get_data()
+    scale, density = (
+        plots.flat_priors({"scale": None, "log": "log"}, (0.5, 5)).axes[0].lines[1].get_data()
+    )
     close(density, 1 / (scale * np.log(10)))
 
 
 def test_mode_and_median():
     marks = plots.mode_and_median(dist.Gamma(3, 2), "log").axes[0].collections
-    close([mark.get_segments()[0][0, 0] for mark in marks], [1.0, stats.gamma.median(3, scale=0.5), 1.5], 0.01)
+    close(
+        [mark.get_segments()[0][0, 0] for mark in marks],
+        [1.0, stats.gamma.median(3, scale=0.5), 1.5],
+        0.01,
+    )
 
 
 def test_area_and_heat_map():

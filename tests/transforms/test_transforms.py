@@ -70,7 +70,12 @@ PROJECTION = np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]])
         Cube(),
         Bijection(jnp.tanh, jnp.arctanh),
         Bijection(lambda x: x**3, jnp.cbrt),
-        Bijection(lambda x: x / (1 + x), lambda y: y / (1 - y), domain=constraints.positive, codomain=constraints.unit_interval),
+        Bijection(
+            lambda x: x / (1 + x),
+            lambda y: y / (1 - y),
+            domain=constraints.positive,
+            codomain=constraints.unit_interval,
+        ),
         Bijection(jnp.cumsum, lambda y: jnp.diff(y, prepend=0.0), **VECTOR),
         Bijection(
             lambda p: jnp.log(p[:-1] / p[-1]),
@@ -92,10 +97,18 @@ def test_sound_transforms_pass(transform, tolerance):
         (Cube(error=0.5), "where autodiff gives"),
         (Bijection(jnp.square, jnp.sqrt, codomain=constraints.positive), "not one-to-one"),
         (Bijection(jnp.sin, jnp.arcsin, codomain=constraints.interval(-1, 1)), "not one-to-one"),
-        (Bijection(lambda x: jnp.where(x < 50, x, 100 - x), lambda y: y, codomain=constraints.real), "not one-to-one"),
+        (
+            Bijection(
+                lambda x: jnp.where(x < 50, x, 100 - x), lambda y: y, codomain=constraints.real
+            ),
+            "not one-to-one",
+        ),
         (Bijection(jnp.exp, jnp.log1p), "outside|round trip"),
         (Bijection(jnp.exp, jnp.log, codomain=constraints.real), "outside the support"),
-        (Bijection(jnp.cumsum, lambda y: jnp.diff(y, prepend=0.0), codomain=constraints.real), "mixes elements"),
+        (
+            Bijection(jnp.cumsum, lambda y: jnp.diff(y, prepend=0.0), codomain=constraints.real),
+            "mixes elements",
+        ),
         (Bijection(lambda x: PROJECTION @ x, lambda y: y, **VECTOR), "collapses a dimension"),
         (Bijection(lambda x: x[:2], lambda y: jnp.append(y, 0.0), **VECTOR), "collapses"),
         (Bijection(lambda x: x.nothing, jnp.exp), "raised AttributeError"),

@@ -8,12 +8,14 @@ import pytest
 from numpyro import handlers, plate, sample
 from numpyro.contrib.control_flow import cond, scan
 from numpyro.distributions import constraints
+from numpyro.infer import Predictive
 from numpyro.infer.util import potential_energy
 
 import reparam
 from reparam.model.chart import Chart, Placement, density_of
 from reparam.model.survey import Call, log_joint, survey
-from tests.helpers import close
+from reparam.model.transported import Transported
+from tests.helpers import KEY, close
 
 
 def location_scale():
@@ -53,7 +55,12 @@ def in_control_flow():
         return x, None
 
     scan(step, jnp.zeros(2), jnp.arange(6.0).reshape(3, 2))
-    cond(True, lambda _: sample("c", dist.Normal(1.0, scale)), lambda _: sample("c", dist.Normal(2.0, scale)), None)
+    cond(
+        True,
+        lambda _: sample("c", dist.Normal(1.0, scale)),
+        lambda _: sample("c", dist.Normal(2.0, scale)),
+        None,
+    )
 
 
 def weighted():
@@ -75,10 +82,18 @@ def enumerated():
 MODELS = [location_scale, multivariate, positive_and_bounded, in_control_flow, weighted, enumerated]
 MODELS += [
     reparam.apply(weighted, {"scale": "softplus", "b": "precision_to_scale"}),
-    reparam.apply(positive_and_bounded, {("count", "half"): reparam.Joint(
-        lambda c, h: (jnp.log(c), jnp.log(h / c)), lambda u, v: (jnp.exp(u), jnp.exp(u + v)), names=("u", "v")
-    ), "gamma": "log"}),
-]  # fmt: skip
+    reparam.apply(
+        positive_and_bounded,
+        {
+            ("count", "half"): reparam.Joint(
+                lambda c, h: (jnp.log(c), jnp.log(h / c)),
+                lambda u, v: (jnp.exp(u), jnp.exp(u + v)),
+                names=("u", "v"),
+            ),
+            "gamma": "log",
+        },
+    ),
+]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
@@ -88,7 +103,10 @@ def test_change_of_variables(model, x64):
     chart = Chart.plan(found)
 
     def shaken(evidence, active):
-        noise = {name: 0.3 * rng.normal(size=getattr(evidence, name).shape) for name in ("mean", "slopes", "pulls", "rates")}
+        noise = {
+            name: 0.3 * rng.normal(size=getattr(evidence, name).shape)
+            for name in ("mean", "slopes", "pulls", "rates")
+        }
         return evidence.replace(shares=np.array([0.3, 1.0]), active=np.array(active), **noise)
 
     plain = model
@@ -107,7 +125,11 @@ def test_change_of_variables(model, x64):
         u = unconstrained(w)
         ours = log_joint(density_of(Placement(chart, chart.split(w)), call), found)[0]
         theirs = -potential_energy(plain, (), {}, chart.split(u), enum=plain is not model)
-        return ours, theirs + jnp.linalg.slogdet(jax.jacfwd(unconstrained)(w))[1], unconstrained(u, "u")
+        return (
+            ours,
+            theirs + jnp.linalg.slogdet(jax.jacfwd(unconstrained)(w))[1],
+            unconstrained(u, "u"),
+        )
 
     for active in (1.0, 0.0):
         w = rng.normal(size=chart.dim) / 2
@@ -115,3 +137,18 @@ def test_change_of_variables(model, x64):
         ours, theirs, back = measure(chart.replace(evidence=evidence), w)
         close(ours, theirs, 1e-8)
         close(back, w, 1e-8)
+
+
+def rates():
+    sample("x", dist.Gamma(3, sample("rate", dist.Gamma(3, 1))))
+
+
+@pytest.mark.parametrize(
+    "model", [in_control_flow, reparam.apply(rates, {"x": "log"})], ids=["scan", "registered"]
+)
+def test_prior_draws_and_their_coordinates_agree(model):
+    chart = Chart.plan(survey(Call.of(model)))
+    moved = Transported(model, chart, reparam.flows.ElementwiseAffine(chart.dim), "z")
+    prior = Predictive(moved, num_samples=5)(KEY)
+    again = Predictive(moved, {"z": prior.pop("z")})(KEY)
+    close(again["x"], prior["x"], 1e-3)

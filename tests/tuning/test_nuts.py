@@ -61,7 +61,11 @@ def test_the_report_and_the_ledger(tuned):
     assert "of its precision" in str(tuned.report)
     z = jnp.linspace(-1, 1, 10)
     values = {name: trace(tuned, tuned=z)[name]["value"] for name in ("mu", "tau", "theta")}
-    close(reparam.explain(tuned, values={"tuned": z}).total, logp(tuned, tuned=z) - logp(schools, **values), 1e-3)
+    close(
+        reparam.explain(tuned, values={"tuned": z}).total,
+        logp(tuned, tuned=z) - logp(schools, **values),
+        1e-3,
+    )
 
 
 def test_saving(tuned, tmp_path):
@@ -135,7 +139,9 @@ def test_nested_groups_and_a_time_series_against_the_exact_gaussian(x64):
     log_weights += log_marginal(4 * b[0] * steps + np.eye(20), series) - (s0**2 + s1**2) / 2
     tree = nuts(model)
     for i, grid in enumerate((s0, s1)):
-        assert_mean(tree["posterior"]["scale"][..., i], np.average(grid, weights=np.exp(log_weights)))
+        assert_mean(
+            tree["posterior"]["scale"][..., i], np.average(grid, weights=np.exp(log_weights))
+        )
     assert min(per_gradient(tree, site) for site in ("scale", "a", "b", "x")) > 0.05
 
 
