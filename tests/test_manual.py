@@ -1,4 +1,4 @@
-"""The examples and the docs' code, each in a new process and an empty folder: `pytest -m manual`."""
+"""The examples and the docs, each in a new process and an empty folder: `pytest -m manual`."""
 
 import os
 import re
