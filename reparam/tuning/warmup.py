@@ -71,7 +71,11 @@ class Warmup:
             scores = self.engine.score(self.fitted.coordinates, tried, is_w=True)
             good = np.isfinite(scores.log_density) & np.isfinite(scores.score_w).all(1)
             if good.any():
-                return scores.u[np.resize(np.flatnonzero(good), self.chains)]
+                # Half start at the best points, so that some surely arrive. Half start anywhere,
+                # so that the choice favours no mode.
+                rows = np.flatnonzero(good)
+                best = rows[np.argsort(-scores.log_density[rows])][: self.chains // 2]
+                return scores.u[np.resize(np.append(best, rows), self.chains)]
         gradients = self.chart.split(scores.score_w)
         name = max(gradients, key=lambda name: np.mean(~np.isfinite(gradients[name])))
         raise ReparamError(
