@@ -135,7 +135,7 @@ def run_nutpie(name, posterior, seed, adaptation):
         [np.dtype(float)],
         [(start.size,)],
         ["x"],
-        raw_logp_fn=lambda x: both(x)[0],
+        raw_logp_fn=both,
     )
     tree = nutpie.sample(
         compiled,

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from numpyro import distributions as dist
+from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
 from reparam.densities.free import FreeLaw
@@ -81,7 +82,9 @@ class Pushforward(Scannable):
             # Outside the image the inverse may still run, and land on a phantom mode.
             inside = self.support(value) | jnp.isnan(sum_last(value, self.event_dim))
             keep = jnp.reshape(inside, jnp.shape(inside) + (1,) * self.event_dim)
-            if ends := supports.ends(self.support):
+            # A value on a closed end has a density, which is taken from just inside it.
+            is_open = supports.elementwise(self.support) is constraints.positive
+            if not is_open and (ends := supports.ends(self.support)):
                 value = supports.keep_inside(value, *ends)
             value = jnp.where(keep, value, self.support.feasible_like(keep * value))
         start, log_det = self._rest.inverse_and_log_det(value)

@@ -1,6 +1,7 @@
 """The built-in elementwise transforms."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,6 +28,18 @@ def finite_exp(x: Array) -> Array:
     """exp(x), held among the positive floats so that the rest of a model stays finite."""
     low, high = _log_range(x)
     return jnp.exp(jnp.where(x < low, low, jnp.where(x > high, high, x)))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _whole_power(x: Array, n: int) -> Array:
+    return x**n
+
+
+@_whole_power.defjvp
+def _relative_change(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # x ** (n - 1) leaves the floats long before x ** n does.
+    y = _whole_power(primals[0], n)
+    return y, n * y * (tangents[0] / primals[0])
 
 
 def _sign(x: Array) -> Array:
@@ -241,7 +254,13 @@ class Power(Transform):
     @staticmethod
     def _raise(x: Array, exponent: Array) -> tuple[Array, Array]:
         log_x = jnp.log(x)
-        return finite_exp(exponent * log_x), jnp.log(jnp.abs(exponent)) + (exponent - 1) * log_x
+        log_det = jnp.log(jnp.abs(exponent)) + (exponent - 1) * log_x
+        if not (isinstance(exponent, float) and exponent.is_integer()):
+            return finite_exp(exponent * log_x), log_det
+        # A whole power is a few products, which are quicker and more accurate.
+        reach = math.exp(-_log_range(x)[0] / abs(exponent))
+        held = jnp.where(x < 1 / reach, 1 / reach, jnp.where(x > reach, reach, x))
+        return _whole_power(held, int(exponent)), log_det
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self._raise(x, self.exponent)

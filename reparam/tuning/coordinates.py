@@ -12,6 +12,8 @@ from reparam.tuning.layers import LowRank, Switch
 
 # The linear map is dense up to this dimension, and has this rank above it.
 RANK = 48
+# Above this dimension the step size is limited by the dimension itself, so the maps are kept cheap.
+LARGE, LARGE_RANK = 512, 12
 # No flow is tried above this dimension, where warm-up has too few draws to train one.
 FLOW_LIMIT = 32
 
@@ -35,18 +37,17 @@ class Coordinates(NamedTuple):
     diagonal: flows.ElementwiseAffine
     linear: LowRank
     margins: flows.ElementwiseAffine
-    tails: flows.HeavyTails
+    tails: flows.HeavyTails | None
     switch: Switch | None
 
     @classmethod
     def identity(cls, chart: Chart, flow: Stack | None) -> "Coordinates":
         """The coordinates in which `z` is `w`."""
         dim, zeros, rank = chart.dim, np.zeros(chart.dim), min(chart.dim, RANK)
+        rank, skew = (LARGE_RANK, None) if dim > LARGE else (rank, tails(zeros, zeros))
         linear = LowRank(dim, np.zeros((dim, rank)), np.zeros(rank))
         switch = None if flow is None else Switch(dim, flow, np.zeros(()))
-        return cls(
-            chart, affine(zeros, zeros), linear, affine(zeros, zeros), tails(zeros, zeros), switch
-        )
+        return cls(chart, affine(zeros, zeros), linear, affine(zeros, zeros), skew, switch)
 
     @property
     def transform(self) -> Stack:

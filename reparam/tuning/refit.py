@@ -14,7 +14,7 @@ from reparam.tuning.evidence import fit_evidence, spaced
 from reparam.tuning.whitening import Cloud, fit_diagonal, fit_linear, fit_margins
 
 # A fit sees at most this many numbers, which bounds its time and memory in high dimension.
-_MOST_NUMBERS = 2_000_000
+_MOST_NUMBERS = 1_200_000
 # Always the same count, so that training compiles once.
 _FLOW_DRAWS = 640
 
@@ -85,7 +85,7 @@ def refit(engine: Engine, old: Coordinates, u: np.ndarray, *, chart: bool, margi
         diagonal, cloud = fit_diagonal(Cloud(scores.w, scores.score_w))
         linear, cloud = fit_linear(cloud, held, old.linear)
         new = new._replace(diagonal=diagonal, linear=linear)
-        if margins:
+        if margins and old.tails is not None:
             affine, tails, cloud = fit_margins(cloud, held)
             new = new._replace(margins=affine, tails=tails)
     except np.linalg.LinAlgError:

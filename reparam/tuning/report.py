@@ -70,7 +70,8 @@ def summarize(warmup: Warmup) -> TuningReport:
     notes = ["Every element is shifted and scaled."]
     if rank:
         notes.append(f"A linear map removes correlation, along {rank} of {chart.dim} directions.")
-    if skewed := [name for name, skew in chart.split(coordinates.tails.skew).items() if skew.any()]:
+    skews = {} if coordinates.tails is None else chart.split(coordinates.tails.skew)
+    if skewed := [name for name, skew in skews.items() if skew.any()]:
         notes.append(f"Skew and tail weight are evened out for {', '.join(skewed)}.")
     if coordinates.has_flow:
         notes.append("The posterior was still curved, and a coupling flow straightens it.")

@@ -15,6 +15,7 @@ from reparam.model.survey import Call, Survey, survey
 from reparam.model.transported import Transported
 from reparam.pytree import Array, Record, Shape, static
 from reparam.transforms.base import Transform
+from reparam.tuning.refit import Fitted
 from reparam.tuning.report import TuningReport, summarize
 from reparam.tuning.warmup import ITERATIONS, Warmup
 
@@ -77,9 +78,10 @@ def warm_up(
     name, coordinates = "tuned", warmup.fitted.coordinates
     while name in found.sites:
         name += "_"
-    shapes = tuple(_shapes(found).items())
+    shapes, report = tuple(_shapes(found).items()), summarize(warmup)
+    warmup.fitted = Fitted(coordinates)  # Frees the stored scores.
     return Tuned(
-        call.model, Tuning(coordinates.chart, coordinates.pruned(), summarize(warmup), name, shapes)
+        call.model, Tuning(coordinates.chart, coordinates.pruned(), report, name, shapes)
     ), warmup
 
 

@@ -192,3 +192,9 @@ def test_users_can_register_a_family():
     law = pushforward(LogLogistic(), LOG_SCALE)
     close(law.log_prob(-100.0), stats.logistic.logpdf(200) + np.log(2))
     assert stats.kstest(law.sample(KEY, (1000,)), stats.logistic(scale=0.5).cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize("u", [-35.0, 35.0])
+def test_a_likelihood_keeps_its_gradient_through_a_far_precision(u):
+    back = reparam.Stack(LOG_SCALE).inv
+    close(jax.grad(lambda u: jnp.log(back(u)))(u), -2)
