@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from reparam.model.chart import Chart, Placement, density_of
+from reparam.model.chart import Chart
+from reparam.model.placement import Placement, density_of, values_at
 from reparam.model.survey import Call, log_joint, survey
 from reparam.model.transported import locate_in
 from reparam.pytree import Array
@@ -67,7 +68,7 @@ def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]])
 
         def at(w: Array, chart: Chart = chart) -> tuple[Array, Array]:
             log_density = log_joint(density_of(Placement(chart, chart.split(w)), call), found)[0]
-            trace = call.trace(chart.values(w, call))
+            trace = call.trace(values_at(chart, w, call))
             own = [jnp.ravel(trace[n]["value"]) for n in chart.aliases]
             return log_density, jnp.concatenate(own)
 

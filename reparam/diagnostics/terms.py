@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.model.chart import Chart, Placement
+from reparam.model.chart import Chart
 from reparam.model.internals import Message
+from reparam.model.placement import Placement
 from reparam.model.survey import Call, Survey
 from reparam.pytree import Array
 from reparam.transforms import autodiff

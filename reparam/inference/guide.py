@@ -15,7 +15,8 @@ from numpyro.infer.autoguide import AutoGuide
 from reparam import flows
 from reparam.errors import ReparamError
 from reparam.flows.distribution import weights_of
-from reparam.model.chart import Chart, Placement
+from reparam.model.chart import Chart
+from reparam.model.placement import Placement
 from reparam.model.survey import Call, survey
 from reparam.model.transported import Transported, locate_in
 from reparam.pytree import Array, Shape

@@ -11,6 +11,7 @@ from numpyro import handlers
 from reparam.errors import ReparamError, require_counts
 from reparam.model.chart import Chart
 from reparam.model.handler import Plain
+from reparam.model.placement import values_at
 from reparam.model.survey import Call, log_joint, survey
 from reparam.pytree import Array
 
@@ -64,7 +65,7 @@ def find_map(
     @jax.jit
     @jax.value_and_grad
     def loss(u: Array) -> Array:
-        return -log_joint(handlers.substitute(call, chart.values(u, call)), found)[0]
+        return -log_joint(handlers.substitute(call, values_at(chart, u, call)), found)[0]
 
     def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss(jnp.asarray(u))
@@ -97,7 +98,7 @@ def find_map(
             "may grow without limit, as in a centered hierarchy, or not be finite. Non-center the "
             "model and pass space='coordinates', or summarize posterior draws instead."
         )
-    trace = call.trace(chart.values(jnp.asarray(u), call))
+    trace = call.trace(values_at(chart, jnp.asarray(u), call))
     discrete = set(found.names("discrete"))
     names = found.names("latent", "deterministic")
     return {name: trace[name]["value"] for name in names if not found.sites[name].inputs & discrete}

@@ -10,9 +10,10 @@ from numpyro.primitives import Messenger
 
 from reparam.densities.pushforward import site_of
 from reparam.errors import ReparamError
-from reparam.model.chart import Chart, Placement, require_all, require_fit
+from reparam.model.chart import Chart
 from reparam.model.handler import Plain
 from reparam.model.internals import Message, Outside, make_deterministic, only, sample_message
+from reparam.model.placement import Placement, require_all, require_fit
 from reparam.model.sites import Carrier
 from reparam.model.survey import Call
 from reparam.pytree import Array

@@ -90,8 +90,8 @@ class Log(Transform):
         low, high = pair
         if supports.equals(low, 0):
             return [] if supports.equals(high, math.inf) else [Affine(0.0, -1.0), LogSoftplus()]
-        if supports.equals(high, math.inf) and (is_traced(low) or np.all(np.asarray(low) > 0)):
-            return [Affine(-jnp.log(low), 1.0), LogSoftplus()]
+        if supports.equals(high, math.inf):
+            return [_LogAboveBound(low)]
         return None
 
 
@@ -188,6 +188,25 @@ class LogSoftplus(Transform):
         far = y < -40
         x, log_det = Softplus().forward_and_log_det(jnp.exp(jnp.where(far, 0.0, y)))
         return jnp.where(far, y, x), jnp.where(far, 0.0, log_det + y)
+
+
+class _LogAboveBound(Transform):
+    """From log(x - low) to log(log x - log low), or to log x where `low` turns out to be zero."""
+
+    low: Array
+
+    def _shift(self) -> tuple[Array, Array]:
+        return self.low > 0, jnp.log(jnp.where(self.low > 0, self.low, 1.0))
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        bounded, shift = self._shift()
+        y, log_det = LogSoftplus().forward_and_log_det(x - shift)
+        return jnp.where(bounded, y, x), jnp.where(bounded, log_det, 0.0)
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        bounded, shift = self._shift()
+        x, log_det = LogSoftplus().inverse_and_log_det(jnp.where(bounded, y, 0.0))
+        return jnp.where(bounded, x + shift, y), jnp.where(bounded, log_det, 0.0)
 
 
 class Affine(Transform):

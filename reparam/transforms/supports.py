@@ -107,14 +107,9 @@ def ends(support: Constraint) -> tuple[Array, Array] | None:
     return None
 
 
-def surely(relation: Any, a: Array, b: Array) -> bool:
-    """Whether `relation(a, b)` is known, now, to hold for every element."""
-    return not is_traced((a, b)) and bool(np.all(relation(np.asarray(a), np.asarray(b))))
-
-
 def equals(a: Array, b: Array) -> bool:
     """Whether `a` is known to equal `b` for every element and every value of the latents."""
-    return is_constant((a, b)) and surely(np.equal, a, b)
+    return is_constant((a, b)) and bool(np.all(np.equal(a, b)))
 
 
 def between(low: Array, high: Array) -> Constraint:

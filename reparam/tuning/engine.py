@@ -13,7 +13,8 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
 from reparam.devices import Spread
-from reparam.model.chart import Chart, Placement, density_of
+from reparam.model.chart import Chart
+from reparam.model.placement import Placement, density_of
 from reparam.model.survey import Call, Survey, log_joint
 from reparam.pytree import Array
 from reparam.tuning.coordinates import Coordinates

@@ -127,6 +127,10 @@ def test_log_on_supports_with_a_bound():
     close(pushforward(dist.Beta(0.01, 1.0), "log").log_prob(-200.0), np.log(0.01) - 2)
     traced = jax.jit(lambda low: pushforward(dist.Pareto(low, 0.01), "log").log_prob(200.0))
     close(traced(1.0), np.log(0.01) - 2)
+    shifted = jax.jit(
+        lambda low: pushforward(dist.Exponential(), [reparam.Affine(low), "log"]).log_prob(1.0)
+    )
+    close([shifted(0.0), shifted(2.0)], 1 - np.e + np.array([0, 2]))
 
 
 def test_through_expand_to_event_and_mask():

@@ -12,7 +12,8 @@ from numpyro.infer import Predictive
 from numpyro.infer.util import potential_energy
 
 import reparam
-from reparam.model.chart import Chart, Placement, density_of
+from reparam.model.chart import Chart
+from reparam.model.placement import Placement, density_of
 from reparam.model.survey import Call, log_joint, survey
 from reparam.model.transported import Transported
 from tests.helpers import KEY, close
