@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import assert_mean
 
 
@@ -34,6 +36,7 @@ def check(result):
     assert result["calibrated"]
 
 
+@pytest.mark.slow
 def test_several_devices():
     (result,) = run([])
     check(result)
@@ -41,6 +44,7 @@ def test_several_devices():
     assert_mean(result["parallel"], 3.0)
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

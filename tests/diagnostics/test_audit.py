@@ -43,6 +43,7 @@ def test_the_fix_is_a_line_that_works():
     assert audit(KEY, dropped, reference=corpus.precision).findings[0].kind == "missing"
 
 
+@pytest.mark.slow
 def test_a_term_partly_forgotten(x64):
     """The surgical deaths, with the factor ab left out of the Jacobian."""
     operations = np.array([47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360])

@@ -33,6 +33,7 @@ def calibrate(model, size=5, **options):
 @pytest.mark.parametrize(
     ("model", "transform"), [(counts, "log"), (coin, "logit"), (noise, "precision_to_scale")]
 )
+@pytest.mark.slow
 def test_conjugate_cases(model, transform):
     assert calibrate(apply(model, {"x": transform})).ok
     wrong = calibrate(apply(model, {"x": transform}, jacobian=False))

@@ -106,6 +106,7 @@ def test_the_tail_probe(model, transform, improper, tolerance):
     assert improper_sites(call, ["u"], starts) == ["u"] * improper
 
 
+@pytest.mark.slow
 def test_surgical_deaths_with_no_term_are_improper(x64):
     operations = np.array([47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360])
     deaths = np.array([0, 18, 8, 46, 8, 13, 9, 31, 14, 8, 29, 24])

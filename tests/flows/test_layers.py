@@ -57,6 +57,7 @@ def test_against_autodiff(name, tolerance):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.slow
 def test_mass_and_gradients(name, x64):
     one, two = (perturbed(LAYERS[name](dim), 0.15) for dim in (1, 2))
     t = np.linspace(-5, 5, 500)

@@ -91,6 +91,7 @@ def test_every_autoguide(name):
     close(np.log(draws["x"]).mean(0), 0.5, 0.04)
 
 
+@pytest.mark.slow
 def test_guides_for_subsampled_data():
     y = jnp.linspace(-1, 1, 8)
 

@@ -140,6 +140,7 @@ def test_the_table_is_complete():
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
+@pytest.mark.slow
 def test_exact_or_refused(name, x64, record_property):
     prior = getattr(dist, name)(*ARGUMENTS[name]())
     plain = one_site(prior)

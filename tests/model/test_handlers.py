@@ -24,7 +24,6 @@ from tests.helpers import (
     free_logp,
     logp,
     one_site,
-    perturbed,
     run_nuts,
     run_svi,
     trace,
@@ -127,6 +126,9 @@ def test_one_scope_prefix():
     )
 
 
+STRETCH = reparam.flows.ElementwiseAffine(2).replace(loc=np.ones(2), log_scale=np.array([0.3, -1]))
+
+
 def chain():
     def step(previous, _):
         with numpyro.plate("i", 2):
@@ -136,9 +138,7 @@ def chain():
     scan(step, jnp.ones(2), None, length=4)
 
 
-@pytest.mark.parametrize(
-    "transform", ["logit", "log", ["logit", perturbed(reparam.flows.ElementwiseAffine(2))]]
-)
+@pytest.mark.parametrize("transform", ["logit", "log", ["logit", STRETCH]])
 def test_inside_scan(transform, x64):
     model = apply(chain, {"x": reparam.Stack(transform, name="u")})
     u = trace(model)["u"]["value"]

@@ -54,6 +54,7 @@ def test_under_an_autoguide():
     assert abs((draws["a"] + draws["b"]).mean() - 5) < 0.2
 
 
+@pytest.mark.slow
 def test_surgical_deaths(x64):
     """Spiegelhalter's twelve hospitals, with a flat prior on the mean and on (a + b) ** -0.5."""
     operations = np.array([47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360])
