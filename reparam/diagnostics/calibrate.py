@@ -163,16 +163,7 @@ def _by_svi(key: Array, call: Call, guide: Callable, steps: int, draws: int) -> 
         first, steps, *call.args, progress_bar=False, stable_update=True, **call.kwargs
     )
     latents = guide_draws(second, svi.guide, result.params, call, draws)
-
-    def complete(values: dict[str, Array]) -> dict[str, Array]:
-        trace = call.trace(result.params | values)
-        return {
-            name: site["value"]
-            for name, site in trace.items()
-            if site["type"] in ("sample", "deterministic")
-        }
-
-    return jax.vmap(complete)(latents), jnp.array(False)
+    return latents | jax.vmap(lambda _: result.params)(jnp.arange(draws)), jnp.array(False)
 
 
 def calibrate(
@@ -226,6 +217,12 @@ def calibrate(
             draws, diverged = _by_mcmc(second, given, kernel, num_warmup, num_draws, thinning)
         else:
             draws, diverged = _by_svi(second, given, guide, num_steps, num_draws)
+        # A true latent may be a deterministic site of the model, or a prior's derived value.
+        draws = jax.vmap(
+            lambda draw: {
+                n: draw[n] if n in draw else given.trace(draw)[n]["value"] for n in latents
+            }
+        )(draws)
         values = [draws[name] for name in latents] + [
             truth[name]["value"] for name in (*latents, *data)
         ]
