@@ -62,6 +62,9 @@ def find_map(
     found.require_whole_data("find_map")
     chart = Chart.plan(found, transport=False)
 
+    at_minus_one = jax.jit(lambda: values_at(chart, jnp.full(chart.dim, -1.0), call))()
+    constrained = [n for n, x in at_minus_one.items() if not np.all(x == -1)]
+
     @jax.jit
     @jax.value_and_grad
     def loss(u: Array) -> Array:
@@ -87,6 +90,9 @@ def find_map(
         far = np.sign(u) * (np.abs(u) > 14)
         flat = abs(objective(u + far)[0] - value) < 1e-6
         unbounded = flat and objective(np.where(far, 14 * far, u))[0] > value + _CONVERGED
+        # Down a funnel's neck the optimizer stalls while the density is still rising steeply.
+        rising = chart.split((np.abs(u) > 8) & (np.sign(u) * objective(u)[1] < -0.5))
+        unbounded |= any(rising[name].any() for name in constrained)
         return bool(value >= _INVALID or not gain < _CONVERGED or unbounded), value, u
 
     starts = jax.random.uniform(rng_key, (num_starts, chart.dim), minval=-2, maxval=2)

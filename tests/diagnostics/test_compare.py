@@ -69,10 +69,10 @@ def test_an_improper_target_gets_no_mean(prior, transform):
     assert "improper" in str(report)
 
 
-def test_a_high_pareto_k_is_not_called_improper():
+def test_a_barely_proper_target_is_not_called_improper():
     report = compare(one_site(dist.Gamma(1.2, 1)), {"x": "log"}, reweight=True)
     assert report.improper == []
-    assert report.pareto_k > 0.5
+    assert report.shifts[0].dropped < report.shifts[0].correct
 
 
 def schools():
