@@ -14,7 +14,7 @@ import numpy as np
 from reparam.errors import ReparamError
 from reparam.pytree import Frozen
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PathLike = str | os.PathLike[str]
 
 
@@ -44,16 +44,26 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _decode(node: Any, arrays: Any, classes: dict[str, Any]) -> Any:
+def _migrated(name: str, fields: dict[str, Any], version: int) -> dict[str, Any]:
+    if version < 2 and name == "Evidence":
+        # Its mean was linear in every input, and its factors all added variances.
+        straight = np.zeros_like(fields["rates"][0])
+        powers = -np.ones_like(fields["shares"])
+        return fields | {"bends": straight, "limits": straight, "powers": powers}
+    return fields
+
+
+def _decode(node: Any, arrays: Any, classes: dict[str, Any], version: int) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays, classes) for item in node)
+        return tuple(_decode(item, arrays, classes, version) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
     if "dict" in node:
-        return {key: _decode(item, arrays, classes) for key, item in node["dict"].items()}
-    cls, fields = classes[node["class"]], _decode(node["fields"], arrays, classes)
+        return {key: _decode(item, arrays, classes, version) for key, item in node["dict"].items()}
+    cls, fields = classes[node["class"]], _decode(node["fields"], arrays, classes, version)
+    fields = _migrated(node["class"], fields, version)
     if set(fields) != {*cls.field_names(static=True), *cls.field_names(static=False)}:
         raise ValueError(f"{node['class']} has the wrong fields")
     return cls.from_fields(**fields)
@@ -83,7 +93,7 @@ def read(path: PathLike) -> Frozen:
             manifest = json.loads(str(archive["manifest"]))
             if (version := manifest["version"]) <= FORMAT_VERSION:
                 classes = {cls.__name__: cls for cls in _own_classes()}
-                return _decode(manifest["content"], archive, classes)
+                return _decode(manifest["content"], archive, classes, version)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ReparamError(f"cannot read {path}: {error.strerror}. Check the path.") from error
     except (zipfile.BadZipFile, OSError, EOFError, ValueError, KeyError, TypeError,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reparam
-from reparam import ReparamError, flows
+from reparam import ReparamError, flows, storage
 from tests.flows.test_layers import LAYERS
 from tests.helpers import close, logp, perturbed, schools
 
@@ -50,7 +50,10 @@ def test_damage_anywhere_is_noticed_or_harmless(saved):
 
 
 def test_a_newer_version(tmp_path):
-    np.savez(tmp_path / "new.npz", manifest=json.dumps({"format": "reparam", "version": 2}))
+    np.savez(
+        tmp_path / "new.npz",
+        manifest=json.dumps({"format": "reparam", "version": storage.FORMAT_VERSION + 1}),
+    )
     with pytest.raises(ReparamError, match="Upgrade"):
         flows.load(tmp_path / "new.npz")
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from reparam.model.chart import Chart
-from reparam.model.placement import Placement, density_of, values_at
+from reparam.indices import spaced
+from reparam.model.chart import Chart, movable
+from reparam.model.placement import Placement, density_of
 from reparam.model.survey import Call, log_joint, survey
 from reparam.model.transported import locate_in
 from reparam.pytree import Array
@@ -24,7 +25,7 @@ def _directions(chart: Chart, names: list[str]) -> Iterator[tuple[str, np.ndarra
     indices = chart.split(np.arange(chart.dim))
     for name in names:
         own = indices[name].ravel()
-        chosen = np.unique(np.linspace(0, len(own) - 1, _MOST_ELEMENTS).astype(int))
+        chosen = spaced(len(own), _MOST_ELEMENTS)
         for elements in [*own[chosen], *([own] if len(own) > 1 else [])]:
             axis = np.isin(np.arange(chart.dim), elements).astype(float)
             yield from ((name, axis), (name, -axis))
@@ -58,7 +59,7 @@ def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]])
     hierarchy's infinite mass can lie down the neck of a funnel.
     """
     found = survey(call)
-    charts = [Chart.plan(found, transport=False), Chart.plan(found, precision=0.0)]
+    charts = [Chart.plan(found), Chart.plan(found, movable(found), precision=0.0)]
     improper = []
     for chart in charts[: 1 + bool(charts[1].evidence)]:
 
@@ -67,8 +68,9 @@ def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]])
             return locate_in(chart, call, handlers.substitute(handlers.seed(call, 0), values))
 
         def at(w: Array, chart: Chart = chart) -> tuple[Array, Array]:
-            log_density = log_joint(density_of(Placement(chart, chart.split(w)), call), found)[0]
-            trace = call.trace(values_at(chart, w, call))
+            placement = Placement(chart, chart.split(w))
+            log_density = log_joint(density_of(placement, call), found)[0]
+            trace = call.trace({name: placed.x for name, placed in placement.placed.items()})
             own = [jnp.ravel(trace[n]["value"]) for n in chart.aliases]
             return log_density, jnp.concatenate(own)
 

@@ -70,7 +70,7 @@ class Probe:
 
     def __init__(self, key: Array, call: Call, found: Survey) -> None:
         self.call, self.found = call, found
-        self.chart = Chart.plan(found, transport=False)
+        self.chart = Chart.plan(found)
         self.rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         self.sizes = {slot.name: slot.size for slot in self.chart.slots}
         # A Jacobian is the same whatever a discrete latent is, so any one value will do.

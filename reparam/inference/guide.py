@@ -15,7 +15,7 @@ from numpyro.infer.autoguide import AutoGuide
 from reparam import flows
 from reparam.errors import ReparamError
 from reparam.flows.distribution import weights_of
-from reparam.model.chart import Chart
+from reparam.model.chart import Chart, movable
 from reparam.model.placement import Placement
 from reparam.model.survey import Call, survey
 from reparam.model.transported import Transported, locate_in
@@ -72,7 +72,7 @@ class AutoFlow(AutoGuide):
                         "site's elements. Use AutoNormal, or remove subsample_size."
                     )
         flow_key, init_key = jax.random.split(numpyro.prng_key())
-        self._chart = chart = Chart.plan(found)
+        self._chart = chart = Chart.plan(found, movable(found))
         self._flow = self._make_flow(flow_key, chart.dim)
 
         def start() -> Array:

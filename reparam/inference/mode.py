@@ -60,7 +60,7 @@ def find_map(
     call = call.under(Plain) if space == "model" else call
     found = survey(call, dependencies=False)
     found.require_whole_data("find_map")
-    chart = Chart.plan(found, transport=False)
+    chart = Chart.plan(found)
 
     at_minus_one = jax.jit(lambda: values_at(chart, jnp.full(chart.dim, -1.0), call))()
     constrained = [n for n, x in at_minus_one.items() if not np.all(x == -1)]

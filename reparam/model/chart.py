@@ -1,6 +1,7 @@
 """One real vector for all of a model's continuous latents, mapped to them site by site."""
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,27 @@ from reparam.pytree import Array, Record, Shape, static
 # Bounds on the regressors of a pseudo-observation, which keep the cost linear in the dimension.
 _MOST_FEATURES = 32
 _MOST_NEIGHBOURS = 3
+# A smaller site is cheaper to treat as a global, which the others can depend on.
+_LOCAL_SIZE = 8
+
+
+def movable(found: Survey, *, local: bool = False) -> list[str]:
+    """The latents whose location or scale depends on other continuous latents.
+
+    If `local`, also the large sites that can depend on others only through the likelihood, or
+    through a prior of unknown form.
+    """
+    latents, discrete = found.names("latent"), set(found.names("discrete"))
+    names: list[str] = []
+    for name in latents:
+        site = found.sites[name]
+        if not site.transport or site.parents & discrete:
+            continue
+        # Once moved, a site is hidden from earlier ones, so it must be the larger.
+        large = site.size >= _LOCAL_SIZE and all(found.sites[n].size < site.size for n in names)
+        if site.is_hierarchical or (local and large and len(latents) > 1):
+            names.append(name)
+    return names
 
 
 class Slot(Record):
@@ -41,19 +63,14 @@ class Chart(Record):
     aliases: tuple[str, ...] = static()
 
     @classmethod
-    def plan(cls, found: Survey, precision: float = 1.0, *, transport: bool = True) -> "Chart":
-        """A chart with a transport on each site whose prior depends on continuous latents."""
+    def plan(cls, found: Survey, moved: Sequence[str] = (), precision: float = 1.0) -> "Chart":
+        """A chart with a transport on each of the `moved` sites, which are in the model's order."""
         sites = {name: found.sites[name] for name in found.names("latent")}
         if not sites:
             raise ReparamError(
                 "the model has no continuous latent site. Add one with numpyro.sample."
             )
-        discrete = set(found.names("discrete"))
-        size = {name: math.prod(site.free_shape) for name, site in sites.items()}
-        moved = [
-            n for n, s in sites.items() if s.transport and s.parents and not s.parents & discrete
-        ]
-        moved = moved if transport else []
+        size = {name: site.size for name, site in sites.items()}
         slots, evidence = [], {}
         for name, site in sites.items():
             kind = site.transport if name in moved else None

@@ -12,9 +12,10 @@ from reparam.densities.pushforward import Pushforward, site_of
 from reparam.errors import ReparamError, at_site
 from reparam.model.chart import Chart, Slot
 from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
+from reparam.model.priors import UNKNOWN, prior_of
 from reparam.model.sites import Coordinate, NewSite, send_enumerated_prior
 from reparam.model.survey import Call
-from reparam.model.transport import Transport, prior_of
+from reparam.model.transport import Transport
 from reparam.pytree import Array, Shape
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
@@ -119,12 +120,15 @@ class Placement(Messenger):
             require_fit(slot, steps + fn.shape(site["kwargs"]["sample_shape"]))
         free = Stack(free_map(fn.support), event_dim=fn.event_dim)
         w = u = now(self.given[slot.name])
+
+        def log_prob(u: Array) -> Array:
+            return Pushforward(fn, free).log_prob(u)
+
         if slot.kind is None:
             x, log_det = free.inverse_and_log_det(u)
-            return Placed(w, u, x, Pushforward(fn, free).log_prob(u), log_det, jnp.ones_like(u))
-        prior = prior_of(
-            site["fn"].law.base_dist if isinstance(site["fn"], Coordinate) else site["fn"]
-        )
+            return Placed(w, u, x, log_prob(u), log_det, jnp.ones_like(u))
+        own = site["fn"].law.base_dist if isinstance(site["fn"], Coordinate) else site["fn"]
+        prior = UNKNOWN if slot.kind == UNKNOWN.kind else prior_of(own)
         if prior is None or prior.kind != slot.kind:
             raise ReparamError("its prior's family has changed. Fit the coordinates again.")
         evidence = self.chart.evidence[slot.name]
@@ -136,9 +140,8 @@ class Placement(Messenger):
             for k in ("precision", "mean", "slopes", "pulls", "anchors")
         }
         neighbours = [now(self._known(name)) for name in slot.neighbours]
-        transport = Transport(
-            prior, *evidence.replace(**per_element).at(features, neighbours), evidence.active
-        )
+        mean, precision = evidence.replace(**per_element).at(features, neighbours)
+        transport = Transport(prior, mean, precision, evidence.active, log_prob)
         if self.level != "w":
             w = transport.standardize(u)
         u, log_density, log_det = transport.move(

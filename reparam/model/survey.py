@@ -1,5 +1,6 @@
 """A model's structure, found without running it on numbers, so that any prior is safe."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError, at_site
 from reparam.model.internals import Message, is_reversed_scan, left_control_flow, only
-from reparam.model.sites import Coordinate
-from reparam.model.transport import prior_of
+from reparam.model.priors import UNKNOWN, prior_of
+from reparam.model.sites import Carrier, Coordinate
 from reparam.pytree import Array, Shape
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
@@ -78,6 +79,16 @@ class SiteInfo(NamedTuple):
     # The latents that the distribution, and the value, depend on.
     parents: frozenset[str] = frozenset()
     inputs: frozenset[str] = frozenset()
+
+    @property
+    def size(self) -> int:
+        """A latent's dimension."""
+        return math.prod(self.free_shape)
+
+    @property
+    def is_hierarchical(self) -> bool:
+        """Whether a latent's prior has a known location and scale, and depends on others."""
+        return bool(self.parents) and self.transport not in (None, UNKNOWN.kind)
 
 
 class Survey(NamedTuple):
@@ -148,9 +159,11 @@ def _describe(site: Message) -> SiteInfo:
         if isinstance(fn, Coordinate) and fn.is_exact and fn.law.is_free_law
         else fn
     )
-    prior = prior_of(own) if site["scale"] is None and unwrap(own).mask is None else None
+    # A carrier's value is read before its site appears, and a weight would need its own formula.
+    fixed = isinstance(fn, Carrier) or site["scale"] is not None or unwrap(own).mask is not None
+    transport = None if fixed else (prior_of(own) or UNKNOWN).kind
     free_shape = tuple(free_map(fn.support).forward_shape(value.shape))
-    return info._replace(kind="latent", free_shape=free_shape, transport=prior and prior.kind)
+    return info._replace(kind="latent", free_shape=free_shape, transport=transport)
 
 
 def survey(call: Call, *, dependencies: bool = True) -> Survey:

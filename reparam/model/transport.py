@@ -7,84 +7,33 @@ with `q = 1 + k s^2`. Non-centering is `k = 0` and centering is the limit of lar
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from numpyro import distributions as dist
 
-from reparam.densities.free import FreeLaw, sticks
+from reparam.model.priors import Prior
 from reparam.pytree import Array, Record, Shape
-from reparam.transforms import supports
-from reparam.transforms.non_centered import location_scale, log_det_triangular, solve_lower
-from reparam.transforms.wrappers import unwrap
+from reparam.transforms.non_centered import log_det_triangular, solve_lower
 
 # A multivariate normal of up to this size gets a full pseudo-precision, and a larger a diagonal.
 FULL_PRECISION = 8
 FACTORS = 2
 
 
-class Prior(NamedTuple):
-    """A prior's location and scale in its unconstrained coordinate.
-
-    `law` is that of the standardized value if `exact`, and else of the coordinate itself.
-    """
-
-    kind: str
-    loc: Array
-    scale: Array
-    law: dist.Distribution
-    exact: bool = True
-
-
-def _log_gamma_moments(a: Array) -> tuple[Array, Array]:
-    """Digamma and trigamma to a few percent, at a fraction of the cost."""
-    return jnp.log(a + 0.5) - 1 / a, 1 / a**2 + 1 / (a + 0.5)
-
-
-def _logit_beta_moments(a: Array, b: Array) -> tuple[Array, Array]:
-    (mean_a, variance_a), (mean_b, variance_b) = _log_gamma_moments(a), _log_gamma_moments(b)
-    return mean_a - mean_b, variance_a + variance_b
-
-
-def _moments(d: Any) -> tuple[Array, Array] | None:
-    family = type(d)
-    if family in (dist.Gamma, dist.Chi2, dist.InverseGamma, dist.Exponential):
-        mean, variance = _log_gamma_moments(getattr(d, "concentration", 1.0))
-        return (mean - jnp.log(d.rate)) * (-1 if family is dist.InverseGamma else 1), variance
-    if family in (dist.Beta, dist.BetaProportion):
-        return _logit_beta_moments(d.concentration1, d.concentration0)
-    if family is dist.Dirichlet:
-        a, b, offsets = sticks(d)
-        mean, variance = _logit_beta_moments(a, b)
-        return mean + offsets, variance
-    if family in (dist.HalfNormal, dist.HalfCauchy):
-        return jnp.log(d.scale), 1.0
-    if family is dist.Weibull:
-        return jnp.log(d.scale), 1 / d.concentration**2
-    return None
-
-
-def prior_of(fn: dist.Distribution) -> Prior | None:
-    """The parts of a site's prior, if it has a location and a scale to remove."""
-    core = unwrap(fn).core
-    if (moments := _moments(core)) is not None:
-        return Prior("scalar", moments[0], jnp.sqrt(moments[1]), FreeLaw(core), exact=False)
-    parts = location_scale(core)
-    if parts is None or parts.kind == "kronecker" or not supports.is_real(parts.standard.support):
-        return None
-    return Prior("scalar" if parts.kind == "log" else parts.kind, *parts[1:])
-
-
 class Evidence(Record):
     """The pseudo-observations of one site.
 
-    Their mean is linear in the features (global latents, from `center`) and the neighbours (the
-    same element of earlier sites, from `anchors`). Their variance has `FACTORS` factors
-    `1 - share + share * exp(rates . those)`, which cover an unknown noise scale and the scale of
-    the next level down.
+    Their inputs are the features (global latents, from `center`) and the neighbours (the same
+    element of earlier sites, from `anchors`). Their mean is linear in each input after its bend.
+    A bend of 1 or -1 turns the log of a positive latent into that latent or its reciprocal, as a
+    product in the likelihood needs. With a limit it levels off, like the weight of one
+    measurement among two. Their precision has `FACTORS` factors
+    `(1 - share + share * exp(rates . inputs)) ** power`. A power of -1 adds variances, as the
+    next level down does, and 1 adds precisions, as a second measurement does.
     """
 
     precision: Array
@@ -93,8 +42,11 @@ class Evidence(Record):
     pulls: Array
     center: Array
     anchors: Array
+    bends: Array
+    limits: Array
     rates: Array
     shares: Array
+    powers: Array
     # At zero the site is left alone.
     active: Array
 
@@ -112,8 +64,11 @@ class Evidence(Record):
             np.zeros((*shape, neighbours)),
             np.zeros(features),
             np.zeros((*shape, neighbours)),
+            np.zeros(features + neighbours),
+            np.zeros(features + neighbours),
             np.zeros((FACTORS, features + neighbours)),
             np.zeros(FACTORS),
+            -np.ones(FACTORS),
             np.ones(()),
         )
 
@@ -124,14 +79,28 @@ class Evidence(Record):
         exponent = features @ self.rates[:, :count].T
         if neighbours.shape[-1] and self.precision.ndim == self.mean.ndim:
             exponent = exponent + neighbours @ self.rates[:, count:].T
-        variance = 1 - self.shares + self.shares * xp.exp(xp.clip(exponent, -20.0, 20.0))
-        return 1 / math.prod(variance[..., i] for i in range(FACTORS))
+        sums = 1 - self.shares + self.shares * xp.exp(xp.clip(exponent, -20.0, 20.0))
+        factors = xp.where(self.powers > 0, sums, 1 / sums)
+        return math.prod(factors[..., i] for i in range(FACTORS))
+
+    def bent(self, features: Array, neighbours: Array) -> tuple[Array, Array]:
+        """The regressors of the mean, for inputs as in `strength`."""
+        xp = np if isinstance(features, np.ndarray) else jnp
+
+        def bend(x: Array, part: slice) -> Array:
+            rate, limit = self.bends[part], self.limits[part]
+            growth = xp.expm1(xp.minimum(rate * x, 10.0))
+            return xp.where(rate == 0, x, growth / (1 + limit * growth))
+
+        count = features.shape[-1]
+        return bend(features, slice(count)), bend(neighbours, slice(count, None))
 
     def at(self, features: Array, neighbours: list[Array]) -> tuple[Array, Array]:
         """The mean and the precision, given the other latents."""
         features = features - self.center
         beside = jnp.stack(neighbours, -1) - self.anchors if neighbours else self.anchors
-        mean = self.mean + self.slopes @ features + (self.pulls * beside).sum(-1)
+        far, near = self.bent(features, beside)
+        mean = self.mean + self.slopes @ far + (self.pulls * near).sum(-1)
         return mean, self.precision * self.strength(features, beside)
 
 
@@ -150,6 +119,8 @@ class Transport(NamedTuple):
     mean: Array
     precision: Array
     active: Array
+    # The prior's log density in `u`, for a prior with no exact location and scale.
+    log_prob: Callable[[Array], Array]
 
     def _scalar(
         self, loc: Array, scale: Array, mean: Array, precision: Array
@@ -201,15 +172,17 @@ class Transport(NamedTuple):
         loc, scale, precision = self._switched()
         shift, spread = self._scalar(loc, scale, self.mean, precision)
         residual = shift + spread * w
-        u = loc + scale * residual
+        # As a weighted mean, so that a vague prior's far-off location costs no digits.
+        u = spread**2 * (loc + precision * scale**2 * self.mean) + scale * spread * w
         log_det = jnp.log(scale * spread).sum()
-        if not prior.exact:
-            return Moved(u + nudge, prior.law.log_prob(u).sum() + log_det, log_det)
+        if prior.standard is None:
+            seen = u + nudge if prior.kind == "learned" else u
+            return Moved(u + nudge, self.log_prob(seen).sum() + log_det, log_det)
         # The residual never passes through u, where a tiny scale would round it away.
         on = self.active > 0
         own_scale = jnp.where(on, 1.0, prior.scale)
         residual = jnp.where(on, residual, (u - prior.loc) / own_scale)
-        log_density = prior.law.log_prob(residual) + jnp.log(spread / own_scale)
+        log_density = prior.standard.log_prob(residual) + jnp.log(spread / own_scale)
         return Moved(u + nudge, log_density.sum(), log_det)
 
     def _move_matrix(self, w: Array, nudge: Array) -> Moved:
@@ -219,7 +192,7 @@ class Transport(NamedTuple):
         narrowing = log_det_triangular(root)
         log_det = log_det_triangular(self.prior.scale) - narrowing
         return Moved(
-            u + nudge, (self.prior.law.log_prob(residual) - narrowing).sum(), log_det.sum()
+            u + nudge, (self.prior.standard.log_prob(residual) - narrowing).sum(), log_det.sum()
         )
 
     def _move_walk(self, w: Array, nudge: Array) -> Moved:
@@ -237,5 +210,5 @@ class Transport(NamedTuple):
             step, jnp.zeros(w.shape[:-1]), tuple(jnp.moveaxis(a, -1, 0) for a in inputs)
         )
         u, residual, log_spread = (jnp.moveaxis(a, 0, -1) for a in outputs)
-        log_density = self.prior.law.log_prob(residual).sum() + log_spread.sum()
+        log_density = self.prior.standard.log_prob(residual).sum() + log_spread.sum()
         return Moved(u, log_density, (log_spread + jnp.log(jnp.expand_dims(scale, -1))).sum())

@@ -79,11 +79,6 @@ class Engine:
         self.call, self.found, self.depth = call, found, depth
         self.rng = np.random.default_rng(seed)
         self.gradients = 0
-        normal = ("Normal", "LogNormal")
-        slots = start.chart.slots
-        self.rivals = [
-            s.name for s in slots if s.kind == "scalar" and found.sites[s.name].family not in normal
-        ]
         zeros, chunk = np.zeros(start.chart.dim), np.zeros(_CHUNK)
         state = (zeros, 0.0, zeros, 0.0)
         self._sample = Spread(self._chunk, start, state, self._seed(), 0, chunk, chunk, False)

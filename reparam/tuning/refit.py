@@ -1,16 +1,19 @@
 """One round of fitting. Each stage is kept only if it does better on draws that it has not seen."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from reparam import flows
+from reparam.indices import spaced
 from reparam.model.chart import Chart
+from reparam.model.survey import Survey
 from reparam.pytree import Array
 from reparam.transforms.stack import Stack
 from reparam.tuning.coordinates import Coordinates
 from reparam.tuning.engine import Engine, Scores
-from reparam.tuning.evidence import fit_evidence, spaced
+from reparam.tuning.evidence import fit_evidence
 from reparam.tuning.whitening import Cloud, fit_diagonal, fit_linear, fit_margins
 
 # A fit sees at most this many numbers, which bounds its time and memory in high dimension.
@@ -45,6 +48,15 @@ def _grade(scores: Scores, blank: Coordinates) -> float:
     return fit_linear(cloud, held, blank.linear, refit=False)[1].take(held).misfit
 
 
+def _rivals(chart: Chart, found: Survey) -> Iterator[str]:
+    """The sites to try leaving alone. A normal hierarchy's transport already includes that."""
+    for slot in chart.slots:
+        site = found.sites[slot.name]
+        normal = site.parents and site.family in ("Normal", "LogNormal", "ZeroSumNormal")
+        if slot.kind in ("scalar", "learned") and not normal:
+            yield slot.name
+
+
 def _improve_chart(engine: Engine, old: Coordinates, scores: Scores) -> tuple[Chart, Scores]:
     held = _held_out(len(scores.u))
     best = (_grade(scores, old), old.chart, scores)
@@ -59,12 +71,13 @@ def _improve_chart(engine: Engine, old: Coordinates, scores: Scores) -> tuple[Ch
         best = trial if trial[0] < previous else best
         if not trial[0] < 0.8 * previous:
             break
-    # A normal prior's transport includes centering. For other priors, try it as a rival.
-    for name in engine.rivals if len(held) > 100 else ():
+    for name in _rivals(old.chart, engine.found) if len(held) > 100 else ():
         evidence = best[1].evidence
         flipped = evidence[name].replace(active=1 - evidence[name].active)
         trial = attempt(best[1].replace(evidence={**evidence, name: flipped}))
-        best = trial if trial[0] < 0.9 * best[0] else best
+        # A site outside any hierarchy has to earn its transport.
+        spare = evidence[name].active and not engine.found.sites[name].is_hierarchical
+        best = trial if trial[0] < (1.02 if spare else 0.9) * best[0] else best
     return best[1:]
 
 

@@ -44,9 +44,19 @@ def _choice(slot: Slot, warmup: Warmup, found: Survey) -> tuple[str, str]:
         return "left alone", _why_alone(found.sites[slot.name], found)
     evidence = chart.evidence[slot.name]
     if not evidence.active:
-        return "left alone", "it did better centered, on held-out draws"
+        return "left alone", "a transport did no better, on held-out draws"
     if scores is None:
         return "partly non-centered", "no fit was finite, so this is the starting guess"
+    sizes = {other.name: other.size for other in chart.slots}
+    inputs = [name for name in slot.features for _ in range(sizes[name])] + list(slot.neighbours)
+    drivers, benders = (
+        " and ".join(dict.fromkeys(inputs[j] for j in np.flatnonzero(used)))
+        for used in (evidence.rates.any(0), evidence.bends)
+    )
+    curves = benders and f"; its mean curves with {benders}"
+    if not found.sites[slot.name].is_hierarchical:
+        why = f"its spread varies with {drivers}" if drivers else "it shifts with the other latents"
+        return "standardized given the others", why + curves
     precision = evidence.precision
     if precision.ndim > evidence.mean.ndim:
         precision = np.diagonal(precision, axis1=-2, axis2=-1)
@@ -54,10 +64,8 @@ def _choice(slot: Slot, warmup: Warmup, found: Survey) -> tuple[str, str]:
     low, high = np.quantile(ratio / (1 + ratio), [0.05, 0.95])
     choice = "non-centered" if high < 0.2 else "centered" if low > 0.8 else "partly centered"
     share = f"{low:.0%}" if high - low < 0.01 else f"{low:.0%} to {high:.0%}"
-    sizes = {other.name: other.size for other in chart.slots}
-    inputs = [name for name in slot.features for _ in range(sizes[name])] + list(slot.neighbours)
-    drivers = " and ".join(dict.fromkeys(inputs[j] for j in np.nonzero(evidence.rates)[1]))
-    return choice, f"data give {share} of its precision" + (drivers and f", varying with {drivers}")
+    varying = drivers and f", varying with {drivers}"
+    return choice, f"data give {share} of its precision{varying}{curves}"
 
 
 def summarize(warmup: Warmup) -> TuningReport:

@@ -9,7 +9,7 @@ import numpy as np
 
 from reparam import flows
 from reparam.errors import ReparamError
-from reparam.model.chart import Chart
+from reparam.model.chart import Chart, movable
 from reparam.model.survey import Call, Survey
 from reparam.pytree import Array
 from reparam.transforms.stack import Stack
@@ -46,7 +46,7 @@ class Warmup:
         advance: Callable[[int], Any],
     ) -> None:
         self.key, self.advance, self.chains = key, advance, chains
-        self.chart = Chart.plan(found)
+        self.chart = Chart.plan(found, movable(found, local=True))
         flow = None
         if 1 < self.chart.dim <= FLOW_LIMIT:
             # Only the shapes are needed until a flow is trained.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reparam import flows
+from reparam.indices import spaced
 from reparam.tuning.coordinates import affine, tails
-from reparam.tuning.evidence import spaced
 from reparam.tuning.layers import LowRank
 
 # Limits on the draws that span the linear map, and on the elements that get a skew.

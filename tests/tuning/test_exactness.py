@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from numpyro import handlers, plate, sample
+from numpyro import factor, handlers, plate, sample
 from numpyro.contrib.control_flow import cond, scan
-from numpyro.distributions import constraints
+from numpyro.distributions import constraints, transforms
 from numpyro.infer import Predictive
 from numpyro.infer.util import potential_energy
 
 import reparam
-from reparam.model.chart import Chart
+from reparam.model.chart import Chart, movable
 from reparam.model.placement import Placement, density_of
 from reparam.model.survey import Call, log_joint, survey
 from reparam.model.transported import Transported
@@ -29,9 +29,9 @@ def location_scale():
 
 
 def multivariate():
-    scale, factor = sample("scale", dist.HalfNormal()), sample("factor", dist.LKJCholesky(2))
+    scale, root = sample("scale", dist.HalfNormal()), sample("root", dist.LKJCholesky(2))
     with plate("group", 3):
-        sample("b", dist.MultivariateNormal(0.5, scale_tril=scale * factor))
+        sample("b", dist.MultivariateNormal(0.5, scale_tril=scale * root))
     sample("f", dist.MultivariateStudentT(4, jnp.zeros(9), scale * jnp.tri(9)))
     sample("walk", dist.GaussianRandomWalk(scale, 4))
 
@@ -44,6 +44,30 @@ def positive_and_bounded():
         sample("beta", dist.Beta(count, 2))
         sample("half", dist.HalfNormal(count))
         sample("shares", dist.Dirichlet(count * jnp.ones(3)))
+
+
+def truncated_and_structured():
+    loc, scale = sample("loc", dist.Normal()), sample("scale", dist.HalfNormal())
+    with plate("group", 2):
+        sample("left", dist.TruncatedNormal(loc, scale, low=0.0))
+        sample("right", dist.TruncatedCauchy(loc, scale, high=1.0))
+        sample("both", dist.TruncatedNormal(loc, scale, low=-1.0, high=2.0))
+        layers = [transforms.AffineTransform(loc, scale), transforms.ExpTransform()]
+        sample("by_hand", dist.TransformedDistribution(dist.Normal(), layers))
+        sample("zero_sum", dist.ZeroSumNormal(scale, (3,)))
+    ring = 1 - np.eye(3)
+    sample("dense", dist.CAR(loc, 0.5, scale, ring))
+    sample("sparse", dist.CAR(loc, 0.5, scale, ring, is_sparse=True))
+    sample("matrix", dist.MatrixNormal(jnp.zeros((2, 3)), scale * jnp.tri(2), jnp.tri(3)))
+
+
+def large_sites():
+    scale = sample("scale", dist.HalfNormal())
+    sample("root", dist.Gamma(1e-3, 1e-3).expand([8]).to_event())
+    field = sample("field", dist.ImproperUniform(constraints.ordered_vector, (), (9,)))
+    factor("smooth", dist.Normal(0, scale).log_prob(jnp.diff(field)))
+    with plate("group", 10):
+        sample("unknown", dist.Kumaraswamy(scale, 2.0))
 
 
 def in_control_flow():
@@ -82,6 +106,9 @@ def enumerated():
 
 MODELS = [location_scale, multivariate, positive_and_bounded, in_control_flow, weighted, enumerated]
 MODELS += [
+    truncated_and_structured,
+    large_sites,
+    reparam.apply(large_sites, {"root": "softplus", "unknown": "logit"}),
     reparam.apply(weighted, {"scale": "softplus", "b": "precision_to_scale"}),
     reparam.apply(
         positive_and_bounded,
@@ -101,14 +128,16 @@ MODELS += [
 def test_change_of_variables(model, x64):
     call, rng = Call.of(model), np.random.default_rng(0)
     found = survey(call)
-    chart = Chart.plan(found)
+    chart = Chart.plan(found, movable(found, local=True))
 
     def shaken(evidence, active):
         noise = {
             name: 0.3 * rng.normal(size=getattr(evidence, name).shape)
-            for name in ("mean", "slopes", "pulls", "rates")
+            for name in ("mean", "slopes", "pulls", "rates", "bends")
         }
-        return evidence.replace(shares=np.array([0.3, 1.0]), active=np.array(active), **noise)
+        limits = rng.choice([0.0, 0.6], evidence.limits.shape)
+        factors = {"shares": np.array([0.3, 0.8]), "powers": np.array([1.0, -1.0])}
+        return evidence.replace(limits=limits, active=np.array(active), **factors, **noise)
 
     plain = model
     if found.names("discrete"):
@@ -148,7 +177,8 @@ def rates():
     "model", [in_control_flow, reparam.apply(rates, {"x": "log"})], ids=["scan", "registered"]
 )
 def test_prior_draws_and_their_coordinates_agree(model):
-    chart = Chart.plan(survey(Call.of(model)))
+    found = survey(Call.of(model))
+    chart = Chart.plan(found, movable(found))
     moved = Transported(model, chart, reparam.flows.ElementwiseAffine(chart.dim), "z")
     prior = Predictive(moved, num_samples=5)(KEY)
     again = Predictive(moved, {"z": prior.pop("z")})(KEY)
