@@ -1,5 +1,7 @@
 """Trainable layers with no conditioner."""
 
+import math
+
 import jax.numpy as jnp
 
 from reparam.flows.layer import Layer, per_vector
@@ -59,10 +61,12 @@ class HeavyTails(Layer):
 
     @staticmethod
     def _run(x: Array, log_slope: Array, shift: Array) -> tuple[Array, Array]:
-        before = jnp.arcsinh(x)
-        after = jnp.exp(log_slope) * before + shift
-        log_det = log_slope + jnp.logaddexp(after, -after) - jnp.logaddexp(before, -before)
-        return jnp.sinh(after), log_det.sum(-1)
+        angle = jnp.exp(log_slope) * jnp.arcsinh(x) + shift
+        # Far out, the density must come to zero, and not to infinity minus infinity.
+        most = math.log(jnp.finfo(angle.dtype).max) - 1
+        # Two exponentials give both sinh and cosh, in under half the time of those functions.
+        up, down = (jnp.exp(jnp.clip(t, -most, most)) / 2 for t in (angle, -angle))
+        return up - down, (log_slope + jnp.log((up + down) / jnp.hypot(1.0, x))).sum(-1)
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self._run(x, -self.log_weight, -self.skew * jnp.exp(-self.log_weight))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro
 from numpyro import handlers
@@ -148,6 +149,8 @@ class Placement(Messenger):
             w, now(self.nudges[slot.name]) if self.nudges else 0.0
         )
         x, default = free.inverse_and_log_det(u)
+        # Otherwise XLA repeats the transport for every observation that indexes the site.
+        x = jax.lax.optimization_barrier(x)
         variance = (prior.scale**2).sum(-1) if prior.kind == "matrix" else prior.scale**2
         variance = jnp.expand_dims(variance, -1) if prior.kind == "walk" else variance
         return Placed(w, u, x, log_density, log_det + default.sum(), variance + jnp.zeros_like(u))

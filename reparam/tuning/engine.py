@@ -191,8 +191,12 @@ class Engine:
         on_chunk: Callable[[int], Any],
         *,
         keep_u: bool = True,
+        most_divergences: float = np.inf,
     ) -> tuple[Draws, np.ndarray]:
-        """Run a chain from each unconstrained position. Returns the draws and where they end."""
+        """Run a chain from each unconstrained position. Returns the draws and where they end.
+
+        The run is cut short once more than `most_divergences` draws have diverged.
+        """
         if all(plan.coordinates is plans[0].coordinates for plan in plans):
             at = self.score(plans[0].coordinates, positions)
         else:
@@ -231,4 +235,7 @@ class Engine:
                 for field, piece in zip(whole, part):
                     field[chain, first : first + count] = piece[:count]
             on_chunk(count)
-        return Draws(*whole), positions
+            so_far = Draws(*(field[:, : first + count] for field in whole))
+            if so_far.diverging.sum() > most_divergences:
+                break
+        return so_far, positions

@@ -17,7 +17,9 @@ class LowRank(Layer):
     log_stretches: Array
 
     def _stretch(self, x: Array, log_factors: Array) -> tuple[Array, Array]:
-        y = x + ((x @ self.directions) * jnp.expm1(log_factors)) @ self.directions.T
+        along = (x @ self.directions) * jnp.expm1(log_factors)
+        # Written with `.T`, this would copy the matrix at every step of the sampler.
+        y = x + jnp.einsum("dr,...r->...d", self.directions, along)
         return y, per_vector(x, log_factors.sum())
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:

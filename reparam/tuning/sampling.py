@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from reparam.errors import require_counts
 from reparam.inference.health import assess
@@ -13,11 +14,26 @@ from reparam.model.survey import Call
 from reparam.pytree import Array
 from reparam.tuning.engine import Draws, Plan
 from reparam.tuning.tuned import progress, warm_up
-from reparam.tuning.warmup import ITERATIONS
+from reparam.tuning.warmup import ITERATIONS, Warmup
 
-# A run with more divergences than this is repeated with a smaller step, and counted as warm-up.
+# A run with more divergences than this is dropped for one with a smaller step, and counts as warm-up.
 _TOLERATED = 0.001
 _SHRINKS = (1.0, 0.8, 0.55, 0.3)
+
+
+def _sample(warmup: Warmup, count: int, bar: tqdm, advance: Callable[[int], None]) -> Draws:
+    positions, tolerated = warmup.positions, _TOLERATED * count * warmup.chains
+    for shrink in _SHRINKS:
+        bar.total = bar.n + count
+        plan = Plan(warmup.fitted.coordinates, np.full(count, np.log(shrink * warmup.step_size)))
+        most = np.inf if shrink == _SHRINKS[-1] else tolerated
+        draws, positions = warmup.engine.run(
+            [plan] * warmup.chains, positions, advance, keep_u=False, most_divergences=most
+        )
+        if draws.diverging.sum() <= most:
+            break
+        del draws  # Frees this attempt before the next is stored.
+    return draws
 
 
 def nuts(
@@ -45,22 +61,12 @@ def nuts(
         tuned, warmup = warm_up(rng_key, call, num_chains, max_tree_depth, advance)
         converter = Converter(call.to(tuned), {tuned.name}, num_chains * num_samples, pointwise)
         bar.set_description("sampling")
-        engine, positions = warmup.engine, warmup.positions
-        for shrink in _SHRINKS:
-            bar.total = bar.n + num_samples
-            plan = Plan(
-                warmup.fitted.coordinates, np.full(num_samples, np.log(shrink * warmup.step_size))
-            )
-            draws: Draws | None = None  # Frees the last attempt before the next is stored.
-            draws, positions = engine.run([plan] * num_chains, positions, advance, keep_u=False)
-            if draws.diverging.mean() <= _TOLERATED:
-                break
-    assert draws is not None
+        draws = _sample(warmup, num_samples, bar, advance)
     stats = {name: value for name, value in draws._asdict().items() if name not in ("z", "u")}
     stats["tree_depth"] = np.ceil(np.log2(draws.n_steps + 1)).astype(int)
     tree = converter.tree({tuned.name: draws.z}, stats, coords, dims)
     health = assess(tree, converter.plain.names("latent"))
-    spent = engine.gradients - int(draws.n_steps.sum())
+    spent = warmup.engine.gradients - int(draws.n_steps.sum())
     tree.attrs.update(
         healthy=int(health.ok), verdict=health.verdict, tuning=repr(tuned), warmup_gradients=spent
     )
