@@ -5,6 +5,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import reparam
@@ -92,3 +94,22 @@ def test_files_of_format_1_still_open():
     tuned = reparam.load(folder / "tuned_1.npz", schools)
     close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-1, 1, 10)), expected["tuned"], 1e-3)
     assert "theta" in str(tuned.report)
+
+
+def noisy_groups():
+    scale = numpyro.sample("scale", dist.HalfNormal().expand([2]).to_event())
+    with numpyro.plate("top", 3):
+        top = numpyro.sample("top_effect", dist.Normal(0, scale[0]))
+        with numpyro.plate("bottom", 4):
+            effect = numpyro.sample("effect", dist.Normal(top, scale[1]))
+            numpyro.sample("y", dist.Normal(effect, 1), obs=jnp.arange(12.0).reshape(4, 3) / 3)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_factors_and_bends_keep_their_meaning(version):
+    """Each file was written in its format, beside the value that was computed then."""
+    folder = Path(__file__).parent / "data"
+    expected = json.loads((folder / f"format_{version}.json").read_text())["nested"]
+    tuned = reparam.load(folder / f"nested_{version}.npz", noisy_groups)
+    assert tuned.chart.evidence["top_effect"].rates.any()
+    close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-2, 1, 17)), expected, 1e-4)

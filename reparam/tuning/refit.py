@@ -67,13 +67,14 @@ def _improve_chart(engine: Engine, old: Coordinates, scores: Scores) -> tuple[Ch
 
     # Each sweep passes messages one level further up.
     for _ in range(3):
-        previous, trial = best[0], attempt(fit_evidence(best[1], best[2].take(~held)))
+        latest = fit_evidence(best[1], best[2].take(~held))
+        previous, trial = best[0], attempt(latest)
         best = trial if trial[0] < previous else best
         if not trial[0] < 0.8 * previous:
             break
     for name in _rivals(old.chart, engine.found) if len(held) > 100 else ():
         evidence = best[1].evidence
-        flipped = evidence[name].replace(active=1 - evidence[name].active)
+        flipped = latest.evidence[name].replace(active=1 - evidence[name].active)
         trial = attempt(best[1].replace(evidence={**evidence, name: flipped}))
         # A site outside any hierarchy has to earn its transport.
         spare = evidence[name].active and not engine.found.sites[name].is_hierarchical

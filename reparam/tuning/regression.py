@@ -35,6 +35,7 @@ class _Solution(NamedTuple):
     own: np.ndarray
     errors: np.ndarray
     residual: np.ndarray
+    weights: np.ndarray
 
 
 class _Trial(NamedTuple):
@@ -72,7 +73,11 @@ def regress(problem: Problem, evidence: Evidence) -> _Solution:
     variance = (residual**2 / weights).sum(1) / max(draws - slopes.shape[1], 1)
     errors = np.sqrt(np.diagonal(inverse, axis1=-2, axis2=-1) * variance[:, None])
     parts = (slopes[:, :count], slopes[:, count:], errors[:, count:])
-    return _Solution._make([*(part.reshape(groups, size, -1) for part in parts), residual])
+    return _Solution._make([*(part.reshape(groups, size, -1) for part in parts), residual, weights])
+
+
+def _copy(evidence: Evidence) -> Evidence:
+    return evidence.replace(**{name: getattr(evidence, name).copy() for name in SEARCHED})
 
 
 class Search:
@@ -92,8 +97,11 @@ class Search:
         self.best = self._try(evidence)
 
     def _try(self, evidence: Evidence) -> _Trial:
-        residual = regress(self.problem, evidence).residual.T
-        unexplained = (residual**2).sum(0) / ((self.score**2).sum(0) + 1e-300)
+        solution = regress(self.problem, evidence)
+        residual, weights = solution.residual.T, solution.weights.T
+        # A likelihood with variance `f`: where elements are correlated, the residual shows `f` best.
+        squares = (residual**2 / weights).sum(0) * np.exp(np.log(weights).mean(0))
+        unexplained = squares / ((self.score**2).sum(0) + 1e-300)
         loss = float(np.log(unexplained + 1e-10).mean())
         return _Trial(loss if np.isfinite(loss) else np.inf, evidence, residual)
 
@@ -108,10 +116,11 @@ class Search:
         _, start, residual = self.best
         fitted = self.score - residual
         leftover = residual * fitted / (residual.std(0) * fitted.std(0) + 1e-300)
+        leftover += (residual**2 / (residual.var(0) + 1e-300) - 1) / 2
         leaning = np.einsum("ne,nej->j", leftover, self.inputs)
 
         def trial(j: int, steepness: float, share: float = 1.0, power: float = -1.0) -> _Trial:
-            new = start.replace(**{name: getattr(start, name).copy() for name in SEARCHED})
+            new = _copy(start)
             new.rates[factor, j] = rate = power * np.sign(leaning[j]) * steepness
             new.shares[factor], new.powers[factor] = share, power
             if power > 0:
@@ -130,24 +139,29 @@ class Search:
         near = [trial(j, rate, share + change, power) for change in (-0.2, 0.2)]
         return self._keep_best([*pure.values(), *mixed.values(), *near])
 
-    def _add_bend(self) -> bool:
+    def _bend(self) -> bool:
         _, start, residual = self.best
         residual = residual / (residual.std(0) + 1e-300)
         curving = np.abs(np.einsum("ne,nej->ej", residual, self.inputs**2 - 1)).mean(0)
         # An exponential of a widely spread input would rest on a few draws.
-        curving[(start.bends[: len(curving)] != 0) | (self.spread > 2)] = 0
-        likely = [j for j in np.argsort(-curving)[:2] if curving[j] > 0]
-        unit = np.eye(len(start.bends))
-        bends = [start.bends + sign * unit[j] for j, sign in product(likely, (-1.0, 1.0))]
-        return self._keep_best([self._try(start.replace(bends=b)) for b in bends])
+        likely = [j for j in np.argsort(-curving) if self.spread[j] < 2][:2]
+        trials = []
+        for j, rate in product(likely, (-1.0, 0.0, 1.0)):
+            if rate != start.bends[j]:
+                new = _copy(start)
+                new.bends[j], new.limits[j] = rate, 0.0
+                trials.append(self._try(new))
+        return self._keep_best(trials)
 
     def run(self) -> Evidence:
         """The evidence with its factors and bends set."""
         if self.inputs.size and self.draws >= 40:
+            # A factor would otherwise be chosen to mimic a missing bend.
+            self._bend()
             for factor in range(FACTORS):
                 if not self._add_factor(factor):
                     break
             for _ in range(_MOST_BENDS):
-                if not self._add_bend():
+                if not self._bend():
                     break
         return self.best.evidence

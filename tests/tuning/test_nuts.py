@@ -145,6 +145,61 @@ def test_nested_groups_and_a_time_series_against_the_exact_gaussian(x64):
     assert min(per_gradient(tree, site) for site in ("scale", "a", "b", "x")) > 0.05
 
 
+def test_coefficients_follow_the_noise_scale_though_their_prior_does_not():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(44, 36))
+    y = rng.normal(design @ rng.normal(size=36))
+
+    def model():
+        beta = sample("beta", dist.Normal(0, 5).expand([36]).to_event())
+        sample("y", dist.Normal(design @ beta, sample("sigma", dist.HalfNormal(2))), obs=y)
+
+    tree, grid = nuts(model), np.linspace(0.05, 8, 400)
+    signal = 25 * design @ design.T
+    marginal = [stats.multivariate_normal(cov=signal + s**2 * np.eye(44)).pdf(y) for s in grid]
+    weights = marginal * stats.halfnorm.pdf(grid, scale=2)
+    assert_mean(tree["posterior"]["sigma"], np.average(grid, weights=weights))
+    assert "its spread varies with sigma" in tree.attrs["tuning"]
+    assert per_gradient(tree, "sigma") > 0.05
+
+
+@pytest.mark.slow
+def test_a_truncated_hierarchy_beside_a_zero_sum_one():
+    rng = np.random.default_rng(0)
+    positive, effects = rng.normal(2, 0.5, 10), rng.normal(0, 1.1, 10)
+
+    def model():
+        scale = sample("scale", dist.HalfNormal().expand([2]).to_event())
+        with plate("group", 10):
+            x = sample("x", dist.TruncatedNormal(2.0, scale[0], low=0.0))
+            sample("positive", dist.Normal(x, 0.5), obs=positive)
+        sample(
+            "effects", dist.Normal(sample("z", dist.ZeroSumNormal(scale[1], (10,)))), obs=effects
+        )
+
+    tree, s = nuts(model), np.linspace(0.001, 5, 1000)[:, None]
+    spread = (1 / s**2 + 4) ** -0.5
+    kept = stats.norm.cdf(spread * (2 / s**2 + 4 * positive)) / stats.norm.cdf(2 / s)
+    truncated = (stats.norm.pdf(positive, 2, np.hypot(s, 0.5)) * kept).prod(1)
+    s, squares = s[:, 0], 10 * effects.var()
+    zero_sum = (1 + s**2) ** -4.5 * np.exp(-squares / (2 * (1 + s**2)))
+    for i, likelihood in enumerate((truncated, zero_sum)):
+        exact = np.average(s, weights=likelihood * stats.halfnorm.pdf(s))
+        assert_mean(tree["posterior"]["scale"][..., i], exact)
+    assert tree.attrs["healthy"]
+    assert per_gradient(tree, "scale") > 0.03
+
+
+def test_a_run_that_cannot_stop_diverging_is_whole_and_says_so():
+    def walled():
+        numpyro.factor("wall", jnp.where(sample("x", dist.Normal()) < 0.5, 0.0, -jnp.inf))
+
+    with pytest.warns(UserWarning, match="diverged"):
+        tree = nuts(walled, num_samples=300)
+    assert tree["posterior"]["x"].shape == (4, 300)
+    assert_mean(tree["posterior"]["x"], stats.truncnorm(-np.inf, 0.5).mean())
+
+
 def test_a_curved_posterior_gets_a_flow():
     def banana():
         x = sample("x", dist.Normal().expand([2]).to_event())
