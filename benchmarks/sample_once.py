@@ -33,7 +33,8 @@ def main(name, sampler, seed, database, precision):
     x = np.concatenate([run.draws[n].reshape(*run.draws[n].shape[:2], -1) for n in own], -1)
     x = np.moveaxis(x[..., x.std((0, 1)) > 0], -1, 0).astype(float)
     result = {
-        "model": name, "sampler": sampler, "seed": int(seed), "seconds": seconds,
+        "model": name, "sampler": sampler, "seed": int(seed), "precision": precision,
+        "seconds": seconds,
         "ess": float(np.nan_to_num(array_stats.ess(x)).min()), "r_hat": float(array_stats.rhat(x).max()),
         "gradients": int(run.gradients), "warmup_gradients": int(run.warmup_gradients),
         "divergences": int(run.divergences),

@@ -114,7 +114,7 @@ def neutra(name, posterior, seed):
     return run_numpyro(model, posterior, seed, SVI_STEPS, max_tree_depth=8)
 
 
-def run_nutpie(name, posterior, seed, adaptation):
+def run_nutpie(name, posterior, seed, adaptation, chains=CHAINS):
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
@@ -139,7 +139,7 @@ def run_nutpie(name, posterior, seed, adaptation):
     )
     tree = nutpie.sample(
         compiled,
-        chains=CHAINS,
+        chains=chains,
         draws=DRAWS,
         tune=WARMUP,
         seed=seed + 1,
@@ -161,5 +161,6 @@ SAMPLERS = {
     "vip": (vip, LOC_SCALE),
     "neutra": (neutra, None),
     "nutpie": (lambda *run: run_nutpie(*run, "low_rank"), None),
-    "nutpie_flow": (lambda *run: run_nutpie(*run, "flow"), ("funnel", "ridge")),
+    # Two chains, since each trains its own flow for minutes.
+    "nutpie_flow": (lambda *run: run_nutpie(*run, "flow", chains=2), ("funnel", "ridge")),
 }

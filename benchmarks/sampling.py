@@ -22,6 +22,7 @@ from benchmarks.samplers import SAMPLERS
 def collect(options):
     path = Path(options.results)
     rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    rows = [row for row in rows if row["precision"] == options.precision]
     done = {(row["seed"], row["sampler"], row["model"]) for row in rows}
     for seed, sampler, model in product(range(options.seeds), options.samplers, options.models):
         if (seed, sampler, model) in done or model not in (SAMPLERS[sampler][1] or POSTERIORS):

@@ -99,7 +99,7 @@ class Search:
     def _try(self, evidence: Evidence) -> _Trial:
         solution = regress(self.problem, evidence)
         residual, weights = solution.residual.T, solution.weights.T
-        # A likelihood with variance `f`: where elements are correlated, the residual shows `f` best.
+        # A likelihood with variance `f`. Among correlated elements, mostly the residual shows `f`.
         squares = (residual**2 / weights).sum(0) * np.exp(np.log(weights).mean(0))
         unexplained = squares / ((self.score**2).sum(0) + 1e-300)
         loss = float(np.log(unexplained + 1e-10).mean())

@@ -16,7 +16,7 @@ from reparam.tuning.engine import Draws, Plan
 from reparam.tuning.tuned import progress, warm_up
 from reparam.tuning.warmup import ITERATIONS, Warmup
 
-# A run with more divergences than this is dropped for one with a smaller step, and counts as warm-up.
+# A run with more divergences than this counts as warm-up, and is redone with a smaller step.
 _TOLERATED = 0.001
 _SHRINKS = (1.0, 0.8, 0.55, 0.3)
 
@@ -31,9 +31,9 @@ def _sample(warmup: Warmup, count: int, bar: tqdm, advance: Callable[[int], None
             [plan] * warmup.chains, positions, advance, keep_u=False, most_divergences=most
         )
         if draws.diverging.sum() <= most:
-            break
+            return draws
         del draws  # Frees this attempt before the next is stored.
-    return draws
+    raise AssertionError("the last attempt has no limit")
 
 
 def nuts(
