@@ -27,7 +27,7 @@ class Prior(NamedTuple):
     kind: str
     loc: Array
     scale: Array
-    standard: dist.Distribution | None = None
+    standard: Any = None
 
 
 # Stands in for a prior of unknown form. The pseudo-observation then covers the prior as well.

@@ -66,11 +66,14 @@ def nuts(
     stats["tree_depth"] = np.ceil(np.log2(draws.n_steps + 1)).astype(int)
     tree = converter.tree({tuned.name: draws.z}, stats, coords, dims)
     health = assess(tree, converter.plain.names("latent"))
+    verdict = health.verdict
+    if not health.ok and draws.z.dtype == np.float32:
+        verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
     spent = warmup.engine.gradients - int(draws.n_steps.sum())
     tree.attrs.update(
-        healthy=int(health.ok), verdict=health.verdict, tuning=repr(tuned), warmup_gradients=spent
+        healthy=int(health.ok), verdict=verdict, tuning=repr(tuned), warmup_gradients=spent
     )
     tree["sample_stats"].attrs["warmup_gradients"] = spent
     if not health.ok:
-        warnings.warn(health.verdict, stacklevel=2)
+        warnings.warn(verdict, stacklevel=2)
     return tree

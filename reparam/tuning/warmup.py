@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from reparam import flows
-from reparam.errors import ReparamError
 from reparam.model.chart import Chart, movable
 from reparam.model.survey import Call, Survey
 from reparam.pytree import Array
@@ -16,6 +15,7 @@ from reparam.transforms.stack import Stack
 from reparam.tuning.coordinates import FLOW_LIMIT, Coordinates
 from reparam.tuning.engine import Draws, Engine, Plan
 from reparam.tuning.refit import Fitted, refit, refit_flow
+from reparam.tuning.starts import is_rough, log_mass, random_starts
 from reparam.tuning.steps import LADDER_DRAWS, choose_step, ladder
 
 # Draws per chain: first with coordinates of each chain's own, and then with shared ones.
@@ -62,27 +62,6 @@ class Warmup:
     def _new_flow(self) -> Stack:
         return flows.coupling_flow(self.key, self.chart.dim, layers=4, width=16)
 
-    def _start(self) -> np.ndarray:
-        """A random point for each chain, at which the density and its gradient are finite."""
-        for radius in (2.0, 2.0, 1.0, 0.3, 5.0, 20.0):
-            tried = self.engine.rng.uniform(
-                -radius, radius, (max(32, 2 * self.chains), self.chart.dim)
-            )
-            scores = self.engine.score(self.fitted.coordinates, tried, is_w=True)
-            good = np.isfinite(scores.log_density) & np.isfinite(scores.score_w).all(1)
-            if good.any():
-                # Half start at the best points, so that some surely arrive. Half start anywhere,
-                # so that the choice favours no mode.
-                rows = np.flatnonzero(good)
-                best = rows[np.argsort(-scores.log_density[rows])][: self.chains // 2]
-                return scores.u[np.resize(np.append(best, rows), self.chains)]
-        gradients = self.chart.split(scores.score_w)
-        name = max(gradients, key=lambda name: np.mean(~np.isfinite(gradients[name])))
-        raise ReparamError(
-            f"Site {name!r}: the log density or its gradient is not finite at any starting point. "
-            "Check for NaN in the data, and for observations outside their distribution's support."
-        )
-
     def _window(self, length: int, own: list[Coordinates] | None = None) -> Draws:
         """Run every chain, in its `own` coordinates with short paths, or in the shared ones."""
         plans = [
@@ -95,11 +74,25 @@ class Warmup:
         self.log_steps = np.log(draws.step_size[:, length // 2 :] + 1e-30).mean(1, dtype=float)
         return draws
 
+    def _is_trapped(self, chain: int) -> bool:
+        stalled = self.log_steps[chain] < math.log(0.05)
+        return stalled and is_rough(self.engine, self.fitted.coordinates, self.positions[chain])
+
+    def _start_again(self, chain: int) -> None:
+        """A new random start favours no mode, as another chain's position would."""
+        (self.positions[chain],) = random_starts(self.engine, self.fitted.coordinates, 1)
+        self.log_steps[chain] = math.log(0.1)
+        note = (
+            f"Chain {chain} strayed to where rounding error swamps the log density, and was "
+            "started again from a random point."
+        )
+        self.notes += [] if note in self.notes else [note]
+
     def _arrive(self) -> Draws:
         """Let each chain find the posterior by itself, so that no straggler spoils a shared fit."""
         own = [self.fitted.coordinates] * self.chains
-        masses = np.full(self.chains, -np.inf)
-        for i, length in enumerate(_SOLO + _SOLO[-1:] * _MOST_EXTRA_SOLO):
+        lengths, earliest, best = _SOLO + _SOLO[-1:] * _MOST_EXTRA_SOLO, len(_SOLO) - 1, -np.inf
+        for i, length in enumerate(lengths):
             draws = self._window(length, own)
             fits = [
                 refit(
@@ -112,18 +105,26 @@ class Warmup:
                 for coordinates, u in zip(own, draws.u)
             ]
             own = [fit.coordinates for fit in fits]
+            trapped = np.array([self._is_trapped(chain) for chain in range(self.chains)])
             self.log_steps = np.clip(self.log_steps, math.log(0.1), 0.0)
-            before, masses = masses, np.array([_log_mass(fit) for fit in fits])
+            masses = np.array([log_mass(fit) for fit in fits])
+            # Rounding error can fake any mass, so a trapped chain neither leads nor follows.
+            before, best = best, masses[~trapped].max(initial=-np.inf)
             # Far wider than the estimate's error, so a chain this far behind is in no real mode.
             margin = 30 + self.chart.dim / 4
-            behind = masses < masses.max() - margin
-            if i >= len(_SOLO) - 1 and not behind.any() and masses.max() < before.max() + margin:
+            behind = ~trapped & (masses < best - margin)
+            if trapped.any() and i < len(lengths) - len(_SOLO):
+                for chain in np.flatnonzero(trapped).tolist():
+                    self._start_again(chain)
+                    own[chain] = self.fitted.coordinates
+                earliest = i + len(_SOLO)
+            if i >= earliest and not behind.any() and best < before + margin:
                 return draws
-        leaders = np.flatnonzero(~behind)
-        for n, chain in enumerate(np.flatnonzero(behind)):
+        leaders = np.flatnonzero(~behind & ~trapped)
+        for n, chain in enumerate(np.flatnonzero(behind).tolist()):
             leader = leaders[n % len(leaders)]
             self.positions[chain], draws.u[chain] = self.positions[leader], draws.u[leader]
-            gap = masses[chain] - masses.max()
+            gap = masses[chain] - best
             self.notes.append(
                 f"Chain {chain} was stuck in a region with about exp({gap:.3g}) times the mass "
                 f"of the best one, and was restarted from chain {leader}."
@@ -156,7 +157,7 @@ class Warmup:
 
     def run(self) -> None:
         """Fit the coordinates and the step size, and leave the chains in the posterior."""
-        self.positions = self._start()
+        self.positions = random_starts(self.engine, self.fitted.coordinates, self.chains)
         windows = [self._arrive()]
         for i, length in enumerate(_SHARED):
             self._refit(_pooled(windows[-1], skip=0.3), margins=i == len(_SHARED) - 1)
@@ -177,11 +178,3 @@ class Warmup:
         plans = [Plan(self.fitted.coordinates, ladder(centre, i)) for i in range(self.chains)]
         draws, self.positions = self.engine.run(plans, self.positions, self.advance, keep_u=False)
         self.step_size = choose_step(draws)
-
-
-def _log_mass(fit: Fitted) -> float:
-    """Laplace's estimate of the log posterior mass around one chain."""
-    if fit.scores is None:
-        return -np.inf
-    volume = fit.coordinates.diagonal.log_scale.sum() + fit.coordinates.linear.log_stretches.sum()
-    return float(np.median(fit.scores.log_density_w) + volume)

@@ -247,6 +247,18 @@ def test_a_chain_stuck_where_there_is_no_mass_is_restarted_openly():
     assert "was stuck" in tree.attrs["tuning"]
 
 
+def test_a_chain_trapped_by_rounding_error_does_not_lead_the_others():
+    def model():
+        x = sample("x", dist.Normal(-1, 0.1))
+        # As after a cancellation: high, jagged, and unseen by the gradient.
+        noise = jax.lax.stop_gradient(30 * jnp.sin(1e7 * x))
+        numpyro.factor("noise", jnp.where(x > 1, 50 * (x + 1) ** 2 + 60 - x + noise, 0.0))
+
+    tree = nuts(model)
+    assert "rounding error" in tree.attrs["tuning"]
+    assert_mean(tree["posterior"]["x"], -1.0)
+
+
 def test_refusals():
     def subsampled():
         with plate("rows", 8, subsample_size=2) as rows:
