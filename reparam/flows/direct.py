@@ -64,9 +64,12 @@ class HeavyTails(Layer):
         angle = jnp.exp(log_slope) * jnp.arcsinh(x) + shift
         # Far out, the density must come to zero, and not to infinity minus infinity.
         most = math.log(jnp.finfo(angle.dtype).max) - 1
+        angle = jnp.clip(angle, -most, most)
         # Two exponentials give both sinh and cosh, in under half the time of those functions.
-        up, down = (jnp.exp(jnp.clip(t, -most, most)) / 2 for t in (angle, -angle))
-        return up - down, (log_slope + jnp.log((up + down) / jnp.hypot(1.0, x))).sum(-1)
+        up, down = jnp.exp(angle) / 2, jnp.exp(-angle) / 2
+        series = angle * (1 + angle**2 / 6 * (1 + angle**2 / 20 * (1 + angle**2 / 42)))
+        y = jnp.where(jnp.abs(angle) < 0.04, series, up - down)
+        return y, (log_slope + jnp.log((up + down) / jnp.hypot(1.0, x))).sum(-1)
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self._run(x, -self.log_weight, -self.skew * jnp.exp(-self.log_weight))

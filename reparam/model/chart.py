@@ -8,7 +8,7 @@ import numpy as np
 
 from reparam.errors import ReparamError
 from reparam.model.survey import Survey
-from reparam.model.transport import Evidence
+from reparam.model.transport import FULL_PRECISION, Evidence
 from reparam.pytree import Array, Record, Shape, static
 
 # Bounds on the regressors of a pseudo-observation, which keep the cost linear in the dimension.
@@ -32,7 +32,9 @@ def movable(found: Survey, *, local: bool = False) -> list[str]:
             continue
         # Once moved, a site is hidden from earlier ones, so it must be the larger.
         large = site.size >= _LOCAL_SIZE and all(found.sites[n].size < site.size for n in names)
-        if site.is_hierarchical or (local and large and len(latents) > 1):
+        # A large fixed covariance would have to be factored again for every gradient.
+        cheap = site.transport != "matrix" or site.free_shape[-1] <= FULL_PRECISION
+        if site.is_hierarchical or (local and large and cheap and len(latents) > 1):
             names.append(name)
     return names
 

@@ -137,3 +137,10 @@ def test_depth_does_not_grow_the_program():
 def test_bad_arguments(make):
     with pytest.raises(ReparamError):
         make()
+
+
+def test_heavy_tails_keep_their_digits_near_zero_and_far_out():
+    heavy = flows.HeavyTails(1).replace(log_weight=jnp.log(jnp.array([0.5])))
+    x = np.array([1e-20, -1e-6, 0.019, 0.021, -3.0, 1e15])[:, None]
+    np.testing.assert_allclose(heavy(x), np.sinh(2 * np.arcsinh(x)), rtol=2e-5)
+    assert flows.FlowDistribution(heavy).log_prob(jnp.array([1e30])) == -np.inf

@@ -70,6 +70,24 @@ def large_sites():
         sample("unknown", dist.Kumaraswamy(scale, 2.0))
 
 
+def large_sites_in_scan():
+    scale = sample("scale", dist.HalfNormal())
+
+    def step(previous, y):
+        with plate("i", 2):
+            x = previous + scale * sample("shock", dist.Normal())
+            level = sample("level", dist.TruncatedNormal(x, scale, low=jnp.zeros(2)))
+            layer = transforms.AffineTransform(level, scale * jnp.ones(2))
+            standard = dist.Normal(jnp.zeros(2), 1.0)
+            by_hand = sample("by_hand", dist.TransformedDistribution(standard, layer))
+            sample("y", dist.Normal(by_hand), obs=y)
+        return x, None
+
+    scan(step, jnp.zeros(2), jnp.arange(8.0).reshape(4, 2))
+    with plate("group", 5):
+        sample("pairs", dist.MultivariateNormal(jnp.ones(2), jnp.eye(2)))
+
+
 def in_control_flow():
     scale = sample("scale", dist.HalfNormal())
 
@@ -108,6 +126,7 @@ MODELS = [location_scale, multivariate, positive_and_bounded, in_control_flow, w
 MODELS += [
     truncated_and_structured,
     large_sites,
+    large_sites_in_scan,
     reparam.apply(large_sites, {"root": "softplus", "unknown": "logit"}),
     reparam.apply(weighted, {"scale": "softplus", "b": "precision_to_scale"}),
     reparam.apply(
@@ -174,12 +193,15 @@ def rates():
 
 
 @pytest.mark.parametrize(
-    "model", [in_control_flow, reparam.apply(rates, {"x": "log"})], ids=["scan", "registered"]
+    "model",
+    [in_control_flow, large_sites_in_scan, reparam.apply(rates, {"x": "log"})],
+    ids=["scan", "large", "registered"],
 )
 def test_prior_draws_and_their_coordinates_agree(model):
     found = survey(Call.of(model))
-    chart = Chart.plan(found, movable(found))
+    chart = Chart.plan(found, movable(found, local=True))
     moved = Transported(model, chart, reparam.flows.ElementwiseAffine(chart.dim), "z")
     prior = Predictive(moved, num_samples=5)(KEY)
     again = Predictive(moved, {"z": prior.pop("z")})(KEY)
-    close(again["x"], prior["x"], 1e-3)
+    for name in prior.keys() - {"y"}:
+        close(again[name], prior[name], 1e-3)
