@@ -12,6 +12,7 @@ from numpyro.infer.reparam import LocScaleReparam, NeuTraReparam
 from numpyro.infer.util import initialize_model
 
 import reparam
+from benchmarks.posteriors import POSTERIORS
 
 CHAINS, WARMUP, DRAWS, SVI_STEPS = 4, 1000, 1000, 10_000
 
@@ -159,7 +160,8 @@ SAMPLERS = {
     "non_centered": (non_centered, HIERARCHICAL),
     "both": (lambda *run: non_centered(*run, dense_mass=True), HIERARCHICAL),
     "vip": (vip, LOC_SCALE),
-    "neutra": (neutra, None),
+    # NeuTraReparam fails on a site in scan.
+    "neutra": (neutra, POSTERIORS.keys() - {"volatility"}),
     "nutpie": (lambda *run: run_nutpie(*run, "low_rank"), None),
     # Two chains, since each trains its own flow for minutes.
     "nutpie_flow": (lambda *run: run_nutpie(*run, "flow", chains=2), ("funnel", "ridge")),

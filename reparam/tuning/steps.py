@@ -8,7 +8,7 @@ import numpy as np
 
 from reparam.tuning.engine import Draws
 
-_RUNGS = np.log([0.55, 0.68, 0.82, 1.0, 1.15])
+_RUNGS = np.log([0.55, 0.68, 0.82, 1.0, 1.15, 1.32])
 LADDER_DRAWS = 150
 
 
