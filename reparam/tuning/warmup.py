@@ -25,7 +25,7 @@ _SETTLE = 25
 ITERATIONS = sum(_SOLO) + sum(_SHARED) + _SETTLE + LADDER_DRAWS
 _MOST_EXTRA_SOLO = 8
 _MOST_EXTRA_SHARED = 3
-_FLOW_ROUNDS = 4
+_FLOW_ROUNDS = 6
 
 
 def _pooled(*windows: Draws, skip: float = 0.0) -> np.ndarray:
@@ -149,7 +149,7 @@ class Warmup:
             if coordinates.switch is None or not coordinates.has_flow:
                 return
             if round_ == _FLOW_ROUNDS - 1 or (
-                round_ and self.fitted.misfit < 0.25 * self.chart.dim
+                round_ and self.fitted.misfit < 0.01 * self.chart.dim
             ):
                 return
             flow = Stack(coordinates.switch.flow)
