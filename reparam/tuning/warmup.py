@@ -26,6 +26,7 @@ ITERATIONS = sum(_SOLO) + sum(_SHARED) + _SETTLE + LADDER_DRAWS
 _MOST_EXTRA_SOLO = 8
 _MOST_EXTRA_SHARED = 3
 _FLOW_ROUNDS = 6
+_FIRST_LOG_STEP = math.log(0.1)
 
 
 def _pooled(*windows: Draws, skip: float = 0.0) -> np.ndarray:
@@ -55,7 +56,7 @@ class Warmup:
         self.engine = Engine(
             call, found, self.fitted.coordinates, np.asarray(jax.random.key_data(key)), depth
         )
-        self.log_steps = np.full(chains, math.log(0.1))
+        self.log_steps = np.full(chains, _FIRST_LOG_STEP)
         self.positions = np.zeros((chains, self.chart.dim))
         self.notes: list[str] = []
 
@@ -81,12 +82,13 @@ class Warmup:
     def _start_again(self, chain: int) -> None:
         """A new random start favours no mode, as another chain's position would."""
         (self.positions[chain],) = random_starts(self.engine, self.fitted.coordinates, 1)
-        self.log_steps[chain] = math.log(0.1)
+        self.log_steps[chain] = _FIRST_LOG_STEP
         note = (
             f"Chain {chain} strayed to where rounding error swamps the log density, and was "
             "started again from a random point."
         )
-        self.notes += [] if note in self.notes else [note]
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _arrive(self) -> Draws:
         """Let each chain find the posterior by itself, so that no straggler spoils a shared fit."""
@@ -106,7 +108,7 @@ class Warmup:
             ]
             own = [fit.coordinates for fit in fits]
             trapped = np.array([self._is_trapped(chain) for chain in range(self.chains)])
-            self.log_steps = np.clip(self.log_steps, math.log(0.1), 0.0)
+            self.log_steps = np.clip(self.log_steps, _FIRST_LOG_STEP, 0.0)
             masses = np.array([log_mass(fit) for fit in fits])
             # Rounding error can fake any mass, so a trapped chain neither leads nor follows.
             before, best = best, masses[~trapped].max(initial=-np.inf)
