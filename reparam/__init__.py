@@ -4,11 +4,12 @@ import importlib
 from typing import Any
 
 from reparam import flows
-from reparam.densities import pushforward, register_density
+from reparam.densities import pushforward
 from reparam.diagnostics.audit import audit
 from reparam.diagnostics.calibrate import calibrate
 from reparam.diagnostics.compare import compare
 from reparam.errors import ReparamError
+from reparam.families import NonCentered, register_density
 from reparam.inference.guide import AutoFlow
 from reparam.inference.mode import find_map
 from reparam.inference.trees import to_arviz
@@ -24,7 +25,6 @@ from reparam.transforms import (
     Joint,
     Log,
     Logit,
-    NonCentered,
     Power,
     PrecisionToScale,
     Softplus,

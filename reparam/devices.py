@@ -1,9 +1,9 @@
 """Running one compiled function on many inputs, over every core or device."""
 
-import os
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -17,32 +17,43 @@ from reparam.errors import ReparamError
 class Spread:
     """`fn`, traced now and compiled once in the background, for arguments shaped like `example`.
 
-    With several devices, in one process or many, each takes a share of the calls. With one, or
-    if `local`, threads share it. Every process must make the same calls, and gets every result.
+    With several devices, in one process or many, each takes a share of the calls. With one, under
+    `jax.default_device`, or if `local`, threads share it. Every process must make the same calls,
+    and gets every result. `effort` is XLA's optimization level: 0 compiles fastest.
     """
 
-    def __init__(self, fn: Callable, *example: Any, local: bool = False) -> None:
+    def __init__(
+        self, fn: Callable, *example: Any, local: bool = False, effort: int | None = None
+    ) -> None:
         self._fn = fn
         self._x64 = jax.numpy.result_type(float) == np.float64
-        self._devices = 1 if local else jax.device_count()
-        # How many calls run at once.
-        self.width = self._devices if self._devices > 1 else os.cpu_count() or 1
+        self._device = jax.config.values["jax_default_device"]
+        self._devices = 1 if local or self._device is not None else jax.device_count()
+        self._options = {} if effort is None else {"xla_backend_optimization_level": effort}
         self._example = jax.tree.map(jax.typeof, example)
         self._compiled: Any = None
         if self._devices == 1:
             self._start(jax.jit(fn).lower(*self._cast(example)))
 
+    @cached_property
+    def width(self) -> int:
+        """How many calls run at once."""
+        import joblib
+
+        # Unlike the standard library before 3.13, this heeds CPU affinity and containers' quotas.
+        return self._devices if self._devices > 1 else joblib.cpu_count()
+
     def _cast(self, arguments: tuple) -> tuple:
         return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), arguments, self._example)
 
-    def _in_precision(self, work: Callable, *args: Any) -> Any:
-        # A precision set by a context manager does not reach other threads by itself.
-        with jax.enable_x64(self._x64):
+    def _in_context(self, work: Callable, *args: Any) -> Any:
+        # What a context manager sets does not reach other threads by itself.
+        with jax.enable_x64(self._x64), jax.default_device(self._device):
             return work(*args)
 
     def _start(self, lowered: Any) -> None:
         pool = ThreadPoolExecutor(1)
-        self._compiled = pool.submit(self._in_precision, lowered.compile)
+        self._compiled = pool.submit(self._in_context, lowered.compile, self._options)
         pool.shutdown(wait=False)
 
     def __call__(self, calls: Sequence[tuple]) -> list[Any]:
@@ -53,8 +64,10 @@ class Spread:
         compiled = self._compiled.result()
 
         def run(arguments: tuple) -> Any:
-            return self._in_precision(lambda: jax.device_get(compiled(*arguments)))
+            return self._in_context(lambda: jax.device_get(compiled(*arguments)))
 
+        if len(calls) == 1:
+            return [run(calls[0])]
         with ThreadPoolExecutor(self.width) as pool:
             return list(pool.map(run, calls))
 

@@ -8,6 +8,7 @@ import jax
 # Arrays, tracers, NumPy arrays and Python scalars all pass through the same code.
 Array = Any
 Shape = tuple[int, ...]
+TAGGED: dict[str, Any] = {}
 
 
 def static(**options: Any) -> Any:
@@ -17,10 +18,15 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 class Frozen:
-    """Makes each subclass a frozen dataclass that flattens by its fields."""
+    """Makes each subclass a frozen dataclass that flattens by its fields.
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    A class with a `tag` can be saved. Files hold the tag, so it must never change.
+    """
+
+    def __init_subclass__(cls, tag: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if tag is not None:
+            TAGGED[tag] = cls
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
 
     @classmethod

@@ -1,28 +1,27 @@
 """The file format: a NumPy archive of arrays, with their structure in a JSON manifest."""
 
 import json
+import math
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.lib import format as npy
 
 from reparam.errors import ReparamError
-from reparam.pytree import Frozen
+from reparam.migrations import Stored, migrated
+from reparam.pytree import TAGGED, Frozen
 
 FORMAT_VERSION = 2
+# We write without compression. This many more bytes allow for a file that was zipped again.
+_MOST_INFLATION = 2**28
 PathLike = str | os.PathLike[str]
-
-
-def _own_classes(base: type[Frozen] = Frozen) -> Iterator[type]:
-    for cls in base.__subclasses__():
-        if cls.__module__.startswith("reparam."):
-            yield cls
-            yield from _own_classes(cls)
 
 
 def _encode(node: Any, arrays: dict[str, Any]) -> Any:
@@ -36,37 +35,51 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
         return [_encode(item, arrays) for item in node]
     if isinstance(node, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in node.items()}}
-    if type(node) in _own_classes():
-        return {"class": type(node).__name__, "fields": _encode(vars(node), arrays)}
+    for tag, cls in TAGGED.items():
+        if type(node) is cls:
+            return {"class": tag, "fields": _encode(vars(node), arrays)}
     raise ReparamError(
         f"cannot save a {type(node).__name__}: files hold data and never code. "
         "Save the flow or tuned model alone, and rebuild your own transforms in your script."
     )
 
 
-def _migrated(name: str, fields: dict[str, Any], version: int) -> dict[str, Any]:
-    if version < 2 and name == "Evidence":
-        # Its mean was linear in every input, and its factors all added variances.
-        straight = np.zeros_like(fields["rates"][0])
-        powers = -np.ones_like(fields["shares"])
-        return fields | {"bends": straight, "limits": straight, "powers": powers}
-    return fields
+def _arrays(archive: zipfile.ZipFile, budget: int) -> dict[str, np.ndarray]:
+    """Every array, read only while the sizes that their headers declare fit in `budget` bytes."""
+    arrays = {}
+    for name in archive.namelist():
+        with archive.open(name) as member:
+            if npy.read_magic(member) != (1, 0):
+                raise ValueError(f"{name} has an unknown header")
+            shape, _, dtype = npy.read_array_header_1_0(member)
+            if (budget := budget - abs(math.prod(shape)) * max(dtype.itemsize, 1)) < 0:
+                raise ValueError(f"{name} declares more data than the file holds")
+            member.seek(0)
+            arrays[name.removesuffix(".npy")] = npy.read_array(member, allow_pickle=False)
+    return arrays
 
 
-def _decode(node: Any, arrays: Any, classes: dict[str, Any], version: int) -> Any:
+def _decode(node: Any, arrays: dict[str, np.ndarray], version: int) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays, classes, version) for item in node)
+        return tuple(_decode(item, arrays, version) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
     if "dict" in node:
-        return {key: _decode(item, arrays, classes, version) for key, item in node["dict"].items()}
-    cls, fields = classes[node["class"]], _decode(node["fields"], arrays, classes, version)
-    fields = _migrated(node["class"], fields, version)
-    if set(fields) != {*cls.field_names(static=True), *cls.field_names(static=False)}:
-        raise ValueError(f"{node['class']} has the wrong fields")
-    return cls.from_fields(**fields)
+        return {key: _decode(item, arrays, version) for key, item in node["dict"].items()}
+    return migrated(Stored(node["class"], _decode(node["fields"], arrays, version)), version)
+
+
+def _build(node: Any) -> Any:
+    if isinstance(node, Stored):
+        cls = TAGGED[node.tag]
+        if set(node.fields) != {*cls.field_names(static=True), *cls.field_names(static=False)}:
+            raise ValueError(f"{node.tag} has the wrong fields")
+        return cls.from_fields(**_build(node.fields))
+    if isinstance(node, dict):
+        return {key: _build(item) for key, item in node.items()}
+    return tuple(map(_build, node)) if isinstance(node, tuple) else node
 
 
 def write(path: PathLike, content: Frozen) -> None:
@@ -89,15 +102,15 @@ def write(path: PathLike, content: Frozen) -> None:
 def read(path: PathLike) -> Frozen:
     """Read what `write` wrote."""
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            manifest = json.loads(str(archive["manifest"]))
-            if (version := manifest["version"]) <= FORMAT_VERSION:
-                classes = {cls.__name__: cls for cls in _own_classes()}
-                return _decode(manifest["content"], archive, classes, version)
+        with zipfile.ZipFile(path) as archive:
+            arrays = _arrays(archive, os.path.getsize(path) + _MOST_INFLATION)
+        manifest = json.loads(str(arrays["manifest"]))
+        if (version := manifest["version"]) <= FORMAT_VERSION:
+            return _build(_decode(manifest["content"], arrays, version))
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ReparamError(f"cannot read {path}: {error.strerror}. Check the path.") from error
     except (zipfile.BadZipFile, OSError, EOFError, ValueError, KeyError, TypeError,
-            RuntimeError) as error:  # fmt: skip
+            AttributeError, RuntimeError, SyntaxError, TokenError, zlib.error) as error:  # fmt: skip
         raise ReparamError(
             f"{path} is damaged or was not saved by reparam ({error}). "
             "Restore it from a copy, or save it again."

@@ -1,6 +1,5 @@
-"""Pushforwards, and densities written directly in the new coordinate."""
+"""Pushforwards."""
 
-from reparam.densities.free import register_density
 from reparam.densities.pushforward import pushforward
 
-__all__ = ["pushforward", "register_density"]
+__all__ = ["pushforward"]

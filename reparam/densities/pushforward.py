@@ -8,11 +8,11 @@ from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
-from reparam.densities.free import FreeLaw
 from reparam.densities.preimages import PreimageSum
 from reparam.densities.quantiles import quantile
-from reparam.densities.routes import route
+from reparam.densities.routes import FreeLaw, route
 from reparam.errors import ReparamError
+from reparam.families.table import has_atoms
 from reparam.pytree import Array, Shape
 from reparam.transforms import supports
 from reparam.transforms.base import Site, as_float, sum_last
@@ -22,16 +22,6 @@ from reparam.transforms.scalar import Affine, Power
 from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 from reparam.transforms.wrappers import unwrap
-
-_HAVE_ATOMS = (
-    dist.Delta,
-    dist.Unit,
-    dist.HurdleProbs,
-    dist.LeftCensoredDistribution,
-    dist.RightCensoredDistribution,
-    dist.IntervalCensoredDistribution,
-    dist.discrete.ZeroInflatedProbs,
-)
 
 
 class Pushforward(Scannable):
@@ -119,7 +109,7 @@ class Pushforward(Scannable):
 def site_of(distribution: dist.Distribution, enumerated: int = 0) -> tuple[dist.Distribution, Site]:
     """`distribution` with its true support, and what a transform may know about it."""
     core, grouped, mask = unwrap(distribution)
-    if isinstance(core, _HAVE_ATOMS) and not core.support.is_discrete:
+    if has_atoms(core) and not core.support.is_discrete:
         raise ReparamError(
             f"{type(core).__name__} puts mass on single points, where a Jacobian does not apply. "
             "Model the discrete and the continuous part as separate sites."

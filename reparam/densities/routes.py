@@ -1,17 +1,17 @@
 """The most accurate way from a distribution to its image under a stack."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
-from reparam.densities.free import FreeLaw, has_free_law
+from reparam.families.non_centered import Standardize
+from reparam.families.table import family_of
 from reparam.pytree import Array, Shape
 from reparam.transforms import supports
 from reparam.transforms.base import Transform
-from reparam.transforms.non_centered import Standardize
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
 
@@ -21,6 +21,33 @@ class Route(NamedTuple):
 
     law: dist.Distribution
     layers: list[Transform]
+
+
+class FreeLaw(dist.Distribution):
+    """The law of a family's unconstrained coordinate, by its formulas in the table."""
+
+    pytree_data_fields = ("core",)
+
+    def __init__(self, core: dist.Distribution) -> None:
+        self.core = core
+        event_shape = free_map(core.support).forward_shape(core.shape())[len(core.batch_shape) :]
+        super().__init__(core.batch_shape, event_shape, validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return supports.with_event_dim(constraints.real, self.event_dim)
+
+    @property
+    def formulas(self) -> Any:
+        return family_of(type(self.core)).formulas
+
+    def log_prob(self, value: Array) -> Array:
+        return self.formulas.log_prob(self.core, value)
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        if self.formulas.sample is None:
+            return free_map(self.core.support)(self.core.sample(key, sample_shape))
+        return self.formulas.sample(self.core, key, sample_shape + self.batch_shape)
 
 
 class _PartlyFlat(dist.Distribution):
@@ -66,7 +93,7 @@ def route(base: dist.Distribution, layers: list[Transform]) -> Route:
         return route(_swap_core(base, first.standard, first), layers[1:])
     best = Route(base, layers)
     core = unwrap(base).core
-    if has_free_law(core):
+    if family_of(type(core)).formulas:
         law = _swap_core(base, FreeLaw(core), free_map(core.support))
     elif supports.is_real(base.support):
         law = base

@@ -12,7 +12,7 @@ from reparam.flows.layer import Layer
 from reparam.pytree import Array, static
 
 
-class MaskedAutoregressive(Layer):
+class MaskedAutoregressive(Layer, tag="MaskedAutoregressive"):
     """Each element's curve depends on the elements before it: affine, or a spline with `bins`.
 
     The `fast` direction takes one pass of the network, and the other takes `dim`. Choose

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from reparam.errors import ReparamError, require_counts, suggest
+from reparam.keys import require_key
 from reparam.pytree import Array, Record, static
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
 
 
-class Conditioner(Record):
+class Conditioner(Record, tag="Conditioner"):
     """A multilayer perceptron whose output starts at zero."""
 
     weights: tuple[Array, ...]
@@ -22,6 +23,7 @@ class Conditioner(Record):
     def __init__(
         self, key: Array, inputs: int, outputs: int, *, width: int, depth: int, activation: str
     ) -> None:
+        require_key(key)
         require_counts(width=width, depth=depth)
         if activation not in _ACTIVATIONS:
             raise ReparamError(

@@ -37,7 +37,7 @@ class _Coupling(Layer):
         return self._run(y, inverse=True)
 
 
-class AffineCoupling(_Coupling):
+class AffineCoupling(_Coupling, tag="AffineCoupling"):
     """Shifts and scales the second half of a vector, given the first."""
 
     def __init__(
@@ -46,7 +46,7 @@ class AffineCoupling(_Coupling):
         self._build(key, dim, AffineCurve(), width, depth, activation)
 
 
-class SplineCoupling(_Coupling):
+class SplineCoupling(_Coupling, tag="SplineCoupling"):
     """Applies a rational-quadratic spline to the second half of a vector, given the first."""
 
     def __init__(

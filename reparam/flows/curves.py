@@ -15,7 +15,7 @@ def _positive(raw: Array) -> Array:
     return jnp.where(raw < 0, 1 / far, far)
 
 
-class AffineCurve(Record):
+class AffineCurve(Record, tag="AffineCurve"):
     """y = scale * x + shift."""
 
     count = 2
@@ -31,7 +31,7 @@ class AffineCurve(Record):
         return scale * x + shift, jnp.log(scale)
 
 
-class SplineCurve(Record):
+class SplineCurve(Record, tag="SplineCurve"):
     """A rational-quadratic spline on (-bound, bound), and the identity outside it.
 
     Durkan et al. (2019), Neural Spline Flows.

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 
 from reparam.flows.layer import Layer, per_vector
 from reparam.pytree import Array
-from reparam.transforms.non_centered import solve_lower
+from reparam.triangular import solve_lower
 
 
-class ElementwiseAffine(Layer):
+class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
     """y = (x - loc) / scale, with a trainable location and scale for each element."""
 
     loc: Array
@@ -26,7 +26,7 @@ class ElementwiseAffine(Layer):
         return self.loc + y * jnp.exp(self.log_scale), per_vector(y, self.log_scale.sum())
 
 
-class TriangularLinear(Layer):
+class TriangularLinear(Layer, tag="TriangularLinear"):
     """x = L y, with L lower triangular and positive on its diagonal."""
 
     log_diagonal: Array
@@ -49,7 +49,7 @@ class TriangularLinear(Layer):
         return x, per_vector(y, self.log_diagonal.sum())
 
 
-class HeavyTails(Layer):
+class HeavyTails(Layer, tag="HeavyTails"):
     """x = sinh(weight * asinh(y) + skew). Tails grow as y^weight, so above 1 they are heavier."""
 
     log_weight: Array

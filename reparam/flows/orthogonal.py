@@ -8,10 +8,11 @@ import numpy as np
 
 from reparam.errors import ReparamError, require_counts
 from reparam.flows.layer import Layer, per_vector
+from reparam.keys import require_key
 from reparam.pytree import Array, static
 
 
-class Permutation(Layer):
+class Permutation(Layer, tag="Permutation"):
     """y = x[order]."""
 
     order: tuple[int, ...] = static()
@@ -29,12 +30,13 @@ class Permutation(Layer):
         return y[..., np.argsort(self.order)], per_vector(y)
 
 
-class Householder(Layer):
+class Householder(Layer, tag="Householder"):
     """A rotation, as pairs of reflections. The two of a pair start equal, and so cancel."""
 
     normals: Array
 
     def __init__(self, key: Array, dim: int, *, pairs: int = 1) -> None:
+        require_key(key)
         require_counts(dim=dim, pairs=pairs)
         self._start(dim, normals=jnp.repeat(jax.random.normal(key, (pairs, dim)), 2, axis=0))
 
@@ -52,7 +54,7 @@ class Householder(Layer):
         return self._reflect(y, reverse=True)
 
 
-class RadialRotation(Layer):
+class RadialRotation(Layer, tag="RadialRotation"):
     """Turns each pair of neighbouring elements by `angle + twist * log(1 + radius^2)`."""
 
     angle: Array

@@ -11,12 +11,13 @@ from reparam.flows.autoregressive import MaskedAutoregressive
 from reparam.flows.coupling import AffineCoupling, SplineCoupling
 from reparam.flows.direct import ElementwiseAffine
 from reparam.flows.layer import Layer, per_vector
+from reparam.keys import require_key
 from reparam.pytree import Array, static
 from reparam.transforms.base import Entry, as_float
 from reparam.transforms.stack import Stack
 
 
-class Repeat(Layer):
+class Repeat(Layer, tag="Repeat"):
     """Many layers of one kind, with their weights stacked on a first axis.
 
     Between layers the vector is rolled by `shift`, or reversed if that is None. It ends in its
@@ -73,6 +74,7 @@ class Repeat(Layer):
 def _flow(
     key: Array, dim: int, layers: int, make: Callable, shift: int | None, options: dict[str, Any]
 ) -> Stack:
+    require_key(key)
     require_counts(dim=dim, layers=layers)
     name = options.pop("name", None)
     stacked = jax.vmap(lambda key: make(key, dim, **options))(jax.random.split(key, layers))

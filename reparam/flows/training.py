@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from reparam.errors import ReparamError, require_counts
 from reparam.flows.direct import ElementwiseAffine
 from reparam.flows.distribution import FlowDistribution, weights_of, with_weights
+from reparam.keys import generator
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.base import Transform
@@ -58,6 +59,19 @@ def _adam() -> Any:
     import optax
 
     return optax.chain(optax.clip_by_global_norm(10.0), optax.scale_by_adam())
+
+
+def _optimizer(learning_rate: float | Callable) -> tuple[Any, float]:
+    """Adam, and the factor on its updates. A constant stays outside, so that it can be changed."""
+    import optax
+
+    if callable(learning_rate):
+        return optax.chain(_adam(), optax.scale_by_learning_rate(learning_rate)), 1.0
+    if np.ndim(learning_rate) or not 0 < learning_rate < math.inf:
+        raise ReparamError(
+            f"learning_rate is {learning_rate!r}. Pass a positive number or an optax schedule."
+        )
+    return _adam(), -learning_rate
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -123,7 +137,7 @@ def _train(
     loss: Callable,
     arrays: list[np.ndarray],
     *,
-    learning_rate: float = 3e-3,
+    learning_rate: float | Callable = 3e-3,
     optimizer: Any = None,
     batch_size: int = 128,
     max_epochs: int = 300,
@@ -134,15 +148,13 @@ def _train(
     require_counts(batch_size=batch_size, max_epochs=max_epochs, patience=patience)
     if not 0 < held_out < 1:
         raise ReparamError(f"held_out is {held_out}. Pass a fraction between 0 and 1.")
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = generator(key)
     rows = rng.permutation(len(arrays[0]))
     test, train = np.split(rows, [min(math.ceil(held_out * len(rows)), len(rows) - 1)])
     batch_size = min(batch_size, len(train))
     test_set = tuple(array[test] for array in arrays)
     best = flow = _standardized(flow, arrays[0][train])
-    # A user's optimizer returns whole steps, and ours only a direction.
-    rate = -learning_rate if optimizer is None else 1.0
-    optimizer = optimizer or _adam()
+    optimizer, rate = _optimizer(learning_rate) if optimizer is None else (optimizer, 1.0)
     state = optimizer.init(weights_of(flow))
 
     def run(rate: float) -> tuple[Stack, Any, Array, Array]:
@@ -177,7 +189,7 @@ def _train(
 def fit(key: Array, flow: Transform, data: Array, **options: Any) -> Fit:
     """Train `flow` by maximum likelihood on the rows of `data`.
 
-    The options are `learning_rate` (3e-3, for Adam) or an optax `optimizer`, `batch_size` (128),
+    The options are `learning_rate` (3e-3, or a schedule, for Adam) or an optax `optimizer`, `batch_size` (128),
     `max_epochs` (300), `patience` (20), the `held_out` fraction (0.1) and `progress_bar`. Steps
     shrink when progress stalls. After a NaN, training resumes from the best weights.
     """

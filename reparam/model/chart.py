@@ -39,7 +39,7 @@ def movable(found: Survey, *, local: bool = False) -> list[str]:
     return names
 
 
-class Slot(Record):
+class Slot(Record, tag="Slot"):
     """One latent site's place in a chart. `kind` is that of its transport, if it has one."""
 
     name: str = static()
@@ -56,7 +56,7 @@ class Slot(Record):
         return math.prod(self.free_shape)
 
 
-class Chart(Record):
+class Chart(Record, tag="Chart"):
     """The layout of the vector, and the pseudo-observations of the hierarchical sites."""
 
     slots: tuple[Slot, ...]

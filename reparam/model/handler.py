@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError, at_site, suggest
+from reparam.model.conflicts import require_unclaimed
 from reparam.model.internals import Message, Outside, left_control_flow
 from reparam.model.joint import JointRun
 from reparam.model.single import rewrite
@@ -112,6 +113,8 @@ class Rewriter(Messenger):
 
     def _visit(self, rule: Rule, msg: Message) -> None:
         outside = Outside.of(self)
+        if msg["value"] is None:
+            require_unclaimed(outside, msg, rule.names)
         if isinstance(rule.transform, Joint):
             if rule.sites not in self.joints:
                 self.joints[rule.sites] = JointRun(

@@ -1,5 +1,6 @@
 """The only file that touches NumPyro's private names: its handler stack, and what sits on it."""
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ import jax
 from numpyro import handlers
 from numpyro.contrib.control_flow.cond import cond_wrapper
 from numpyro.infer import initialization
+from numpyro.infer.gibbs import Gibbs
 from numpyro.infer.util import _unconstrain_reparam
 from numpyro.primitives import _PYRO_STACK, Messenger, apply_stack
 
@@ -191,6 +193,32 @@ class Outside:
             getattr(source, "func", None) is _unconstrain_reparam
             or getattr(source, "unconstrains", False)
             for source in sources
+        )
+
+    def reparameterizer(self, msg: Message, *, listed: bool = False) -> Any:
+        """What a `handlers.reparam` has for this site; if `listed`, only in a dict."""
+        for handler, probe in self._walk(msg):
+            if not isinstance(handler, handlers.reparam):
+                continue
+            if isinstance(handler.config, dict):
+                found = handler.config.get(probe["name"])
+            else:
+                found = None if listed else handler.config(probe)
+            if found is not None:
+                return found
+        return None
+
+    def in_gibbs_block(self, msg: Message) -> bool:
+        """Whether a Gibbs kernel is looking for this site, to give it to one of its blocks."""
+        # Its first run conditions on nothing, and no handler holds the names, so find the kernel.
+        if not any(isinstance(h, handlers.condition) and h.data == {} for h in self.stack):
+            return False
+        *_, (_, probe) = (None, msg), *self._walk(msg)
+        return any(
+            isinstance(sites, tuple) and probe["name"] in sites
+            for frame, _ in traceback.walk_stack(None)
+            if frame.f_code is Gibbs.init.__code__
+            for _, sites in frame.f_locals["self"].blocks
         )
 
     def enumerated_axes(self, fn: Any) -> int:

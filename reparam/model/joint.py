@@ -14,6 +14,7 @@ import numpy as np
 
 from reparam.densities.pushforward import site_of
 from reparam.errors import ReparamError
+from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic, sample_message
 from reparam.model.sites import Carrier, NewSite, Weights, send_enumerated_prior
 from reparam.pytree import Array, is_traced
@@ -189,11 +190,11 @@ class JointRun:
             fn = Carrier(support, y.shape, batch_ndim, *((total, log_jacobian) if i == 0 else ()))
             frames = list(last.site["cond_indep_stack"]) if plated else []
             value = y if self.coordinates is None else None
-            outside.send(
-                sample_message(
-                    name, fn, value=value, cond_indep_stack=frames, reparam="new", **shared
-                )
+            new = sample_message(
+                name, fn, value=value, cond_indep_stack=frames, reparam="new", **shared
             )
+            require_no_family(outside, new)
+            outside.send(new)
 
 
 def _scale(member: _Member) -> Array:

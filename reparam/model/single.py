@@ -8,12 +8,13 @@ import numpy as np
 
 from reparam.densities.pushforward import Pushforward, site_of
 from reparam.errors import ReparamError
+from reparam.families.non_centered import Standardize
+from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic
 from reparam.model.sites import Carrier, Coordinate, Weights
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.binding import bind
-from reparam.transforms.non_centered import Standardize
 from reparam.transforms.stack import Stack
 
 
@@ -50,6 +51,7 @@ def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bo
         weights = weights._replace(default=inner.weights.default)
     kept = (inner.kept if inner else ()) + (keep,) * len(bound.layers)
     new.update(name=name, fn=Coordinate(Pushforward(fn, bound), kept, weights), reparam="new")
+    require_no_family(rest, new)
     if (start := outside.start_value({**msg, "fn": fn})) is not None:
         shape = fn.shape(new["kwargs"]["sample_shape"])
         rest = rest.starting_at(new, bound(jnp.broadcast_to(start, shape)))

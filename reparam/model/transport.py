@@ -17,14 +17,14 @@ from jax.scipy.linalg import solve_triangular
 
 from reparam.model.priors import Prior
 from reparam.pytree import Array, Record, Shape
-from reparam.transforms.non_centered import log_det_triangular, solve_lower
+from reparam.triangular import log_det_triangular, solve_lower
 
 # A multivariate normal of up to this size gets a full pseudo-precision, and a larger a diagonal.
 FULL_PRECISION = 8
 FACTORS = 2
 
 
-class Evidence(Record):
+class Evidence(Record, tag="Evidence"):
     """The pseudo-observations of one site.
 
     Their inputs are the features (global latents, from `center`) and the neighbours (the same

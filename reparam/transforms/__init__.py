@@ -4,7 +4,6 @@ from reparam.transforms.base import Transform
 from reparam.transforms.bijection import Bijection, Joint
 from reparam.transforms.binding import check_transform
 from reparam.transforms.branches import Abs, Branches, Square
-from reparam.transforms.non_centered import NonCentered
 from reparam.transforms.registry import register, register_built_in, registered
 from reparam.transforms.scalar import (
     Affine,
@@ -24,7 +23,6 @@ register_built_in(
     exp=Exp,
     log=Log,
     logit=Logit,
-    non_centered=NonCentered,
     precision_to_scale=PrecisionToScale,
     softplus=Softplus,
     square=Square,
@@ -33,7 +31,7 @@ register_built_in(
 )
 
 __all__ = [
-    "Abs", "Affine", "Bijection", "Branches", "Exp", "Joint", "Log", "Logit", "NonCentered",
+    "Abs", "Affine", "Bijection", "Branches", "Exp", "Joint", "Log", "Logit",
     "Power", "PrecisionToScale", "Softplus", "Square", "Stack", "Transform", "Unconstrain",
     "VarianceToScale", "check_transform", "register", "registered",
 ]  # fmt: skip

@@ -1,13 +1,16 @@
 """The interface that every transform shares."""
 
 from abc import ABC, abstractmethod
+from types import FunctionType
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution, constraints, transforms
 from numpyro.distributions.constraints import Constraint
 
-from reparam.pytree import Array, Frozen, Shape, static
+from reparam.pytree import Array, Frozen, Shape, is_traced, static
 
 
 class Site(NamedTuple):
@@ -18,6 +21,8 @@ class Site(NamedTuple):
     distribution: Distribution | None = None
     # Leading axes of `shape` that list the values of enumerated discrete parents.
     enumerated: int = 0
+    # The layers that the values have passed through since `distribution`.
+    earlier: tuple["Transform", ...] = ()
 
 
 class Entry(NamedTuple):
@@ -37,8 +42,21 @@ class Transform(Frozen, transforms.Transform, ABC):
 
     name: str | None = static(default=None, kw_only=True)
     suffix: ClassVar[Any] = "coordinate"
+    # Whether `specialize` has already made the site's support the domain.
+    takes_site_support: ClassVar[bool] = False
 
-    __hash__ = object.__hash__
+    def eq(self, other: object, static: bool = False) -> Array:
+        """NumPyro's hook for `==`: the same class, with the same parameters."""
+        if type(other) is not type(self):
+            return False
+        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
+        return structure == other_structure and all(
+            a is b or (not is_traced((a, b)) and np.array_equal(a, b)) for a, b in zip(ours, theirs)
+        )
+
+    def __hash__(self) -> int:
+        fields = (getattr(self, name) for name in self.field_names(static=True))
+        return hash((type(self), *(f for f in fields if isinstance(f, str | int | FunctionType))))
 
     @abstractmethod
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
@@ -83,10 +101,6 @@ class Transform(Frozen, transforms.Transform, ABC):
         """This transform, with whatever it takes from the site filled in."""
         return self
 
-    def push(self, distribution: Distribution) -> Distribution | None:
-        """The law of the output, where a later layer could use its parameters."""
-        return None
-
     def between_free(self, support: Constraint) -> "list[Transform] | None":
         """The same map between the unconstrained coordinates of `support` and of its image.
 
@@ -104,7 +118,7 @@ class VectorTransform(Transform):
     codomain = constraints.real_vector
 
 
-class Inverse(Transform):
+class Inverse(Transform, tag="Inverse"):
     """A transform run backwards."""
 
     transform: Transform

@@ -14,10 +14,9 @@ from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_constant, is_traced
 from reparam.transforms import checks, supports
 from reparam.transforms.base import Site, Transform, as_float
-from reparam.transforms.non_centered import Standardize
 from reparam.transforms.scalar import Affine, Log
 from reparam.transforms.stack import Stack
-from reparam.transforms.unconstrain import Unconstrain, free_map
+from reparam.transforms.unconstrain import free_map
 
 # The sites on which each of the users' transforms has passed its checks.
 _PASSED: weakref.WeakKeyDictionary[Transform, set] = weakref.WeakKeyDictionary()
@@ -142,8 +141,8 @@ def _bind_layer(original: Transform, site: Site, check_all: bool) -> tuple[Trans
             f"{layer.label} turns the shape {site.shape} into {result}. Give its parameters the "
             "site's shape."
         )
-    own = isinstance(layer, Unconstrain | Standardize)
-    bound = layer if own or supports.same(site.support, layer.domain) else _restrict(layer, site)
+    suits = layer.takes_site_support or supports.same(site.support, layer.domain)
+    bound = layer if suits else _restrict(layer, site)
     if check_all or not layer.trusted:
         unrestricted = isinstance(bound, Restricted) and supports.ends(site.support) is not None
         _check_once(original, _Unclipped(bound) if unrestricted else bound, shape)
@@ -172,8 +171,7 @@ def bind(stack: Stack, site: Site, *, check_all: bool = False) -> Stack:
     for layer in stack.layers:
         with checks.running(layer.label), jax.ensure_compile_time_eval():
             bound, shape = _bind_layer(layer, site, check_all)
-        pushed = None if site.distribution is None else layer.push(site.distribution)
-        site = Site(bound.codomain, shape, pushed, site.enumerated)
+        site = site._replace(support=bound.codomain, shape=shape, earlier=(*site.earlier, bound))
         layers.append(bound)
     return Stack(layers, event_dim=event_dim, name=stack.name)
 

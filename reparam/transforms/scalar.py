@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import softplus
-from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
@@ -16,7 +15,6 @@ from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_constant, is_traced
 from reparam.transforms import supports
 from reparam.transforms.base import Site, Transform, as_float
-from reparam.transforms.wrappers import unwrap
 
 
 def _log_range(x: Array) -> tuple[float, float]:
@@ -63,7 +61,7 @@ def _show(*values: Array) -> str:
     return ", ".join("..." if is_traced(v) or np.ndim(v) else f"{float(v):.4g}" for v in values)
 
 
-class Log(Transform):
+class Log(Transform, tag="Log"):
     """y = log x."""
 
     suffix = "log"
@@ -78,12 +76,6 @@ class Log(Transform):
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         return finite_exp(y), y
 
-    def push(self, distribution: dist.Distribution) -> dist.Distribution | None:
-        core, _, mask = unwrap(distribution)
-        if type(core) is dist.LogNormal and mask is None:
-            return dist.Normal(core.loc, core.scale, validate_args=False)
-        return None
-
     def between_free(self, support: Constraint) -> list[Transform] | None:
         if (pair := supports.ends(support)) is None:
             return None
@@ -95,7 +87,7 @@ class Log(Transform):
         return None
 
 
-class Exp(Transform):
+class Exp(Transform, tag="Exp"):
     """y = exp x."""
 
     suffix = "exp"
@@ -112,7 +104,7 @@ class Exp(Transform):
         return [] if supports.is_real(support) else None
 
 
-class Logit(Transform):
+class Logit(Transform, tag="Logit"):
     """y = log((x - low) / (high - x)). The bounds are the site's unless they are given."""
 
     low: Array = None
@@ -155,7 +147,7 @@ class Logit(Transform):
         return [] if supports.same(support, self.domain) else None
 
 
-class Softplus(Transform):
+class Softplus(Transform, tag="Softplus"):
     """y = log(exp(x) - 1), so that x = softplus(y): like log near zero, and linear above."""
 
     suffix = "softplus"
@@ -174,7 +166,7 @@ class Softplus(Transform):
         return [LogSoftplus().inv] if supports.same(support, self.domain) else None
 
 
-class LogSoftplus(Transform):
+class LogSoftplus(Transform, tag="LogSoftplus"):
     """y = log(softplus(x)), which is x itself to working precision far to the left."""
 
     sign = 1
@@ -209,7 +201,7 @@ class _LogAboveBound(Transform):
         return jnp.where(bounded, x + shift, y), jnp.where(bounded, log_det, 0.0)
 
 
-class Affine(Transform):
+class Affine(Transform, tag="Affine"):
     """y = loc + scale * x. The scale may be negative, and both may depend on latents."""
 
     loc: Array = 0.0
@@ -250,7 +242,7 @@ class Affine(Transform):
         return [Affine(0.0, self.sign)]
 
 
-class Power(Transform):
+class Power(Transform, tag="Power"):
     """y = x ** exponent, for positive x."""
 
     exponent: Array
@@ -294,7 +286,7 @@ class Power(Transform):
         return [Affine(0.0, self.exponent)] if supports.same(support, self.domain) else None
 
 
-class PrecisionToScale(Power):
+class PrecisionToScale(Power, tag="PrecisionToScale"):
     """y = x ** -1/2: a precision, sampled as a standard deviation."""
 
     suffix = "scale"
@@ -303,7 +295,7 @@ class PrecisionToScale(Power):
         self._set(exponent=-0.5, name=name)
 
 
-class VarianceToScale(Power):
+class VarianceToScale(Power, tag="VarianceToScale"):
     """y = x ** 1/2: a variance, sampled as a standard deviation."""
 
     suffix = "scale"

@@ -13,7 +13,7 @@ from reparam.transforms import registry, supports
 from reparam.transforms.base import Entry, Transform, as_float, sum_last
 
 
-class Stack(Transform):
+class Stack(Transform, tag="Stack"):
     """Layers applied left to right: `Stack(["precision_to_scale", Log()])`.
 
     `event_dim` is the least number of the input's axes that log-determinants are summed over.

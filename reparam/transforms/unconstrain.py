@@ -21,6 +21,7 @@ class Unconstrain(Transform):
 
     support: Constraint = field(default_factory=lambda: constraints.real)
     suffix = "unconstrained"
+    takes_site_support = True
 
     def specialize(self, site: Site) -> Transform:
         support = supports.elementwise(site.support)

@@ -10,7 +10,7 @@ from reparam.pytree import Array
 from reparam.transforms.base import Transform
 
 
-class LowRank(Layer):
+class LowRank(Layer, tag="LowRank"):
     """Stretches along a few orthonormal directions. Unused directions are zero."""
 
     directions: Array

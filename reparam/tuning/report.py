@@ -9,7 +9,7 @@ from reparam.tables import Report, Table
 from reparam.tuning.warmup import Warmup
 
 
-class TuningReport(Record, Report):
+class TuningReport(Record, Report, tag="TuningReport"):
     """For each site, the choice and its reason. `misfit` is zero for a standard normal."""
 
     choices: tuple[tuple[str, str, str], ...] = static()

@@ -20,7 +20,7 @@ from reparam.tuning.report import TuningReport, summarize
 from reparam.tuning.warmup import ITERATIONS, Warmup
 
 
-class Tuning(Record):
+class Tuning(Record, tag="Tuning"):
     """All that a tuned model holds besides the model itself."""
 
     chart: Chart

@@ -7,15 +7,15 @@ import pytest
 from numpyro.distributions.transforms import AffineTransform, SigmoidTransform, SoftplusTransform
 from scipy import stats
 
-from reparam.model.priors import prior_of
+from reparam.families.table import free_location_scale
 from reparam.transforms.unconstrain import free_map
 from tests.helpers import KEY
 
 
 def assert_near(fn, x):
-    prior, u = prior_of(fn), np.asarray(free_map(fn.support)(x))
+    prior, u = free_location_scale(fn), np.asarray(free_map(fn.support)(x))
     assert np.all(np.abs(prior.loc - u.mean(0)) < 0.7 * u.std(0))
-    assert np.all(np.abs(np.log(prior.scale / u.std(0))) < 0.55)
+    assert np.all(np.abs(np.log(prior.scale.factor / u.std(0))) < 0.55)
 
 
 @pytest.mark.parametrize(
@@ -48,4 +48,7 @@ def test_truncated_normals_inside_and_outside_their_bounds(low, high, x64):
 
 
 def test_another_transform_has_no_known_location():
-    assert prior_of(dist.TransformedDistribution(dist.Normal(), SoftplusTransform())) is None
+    assert (
+        free_location_scale(dist.TransformedDistribution(dist.Normal(), SoftplusTransform()))
+        is None
+    )
