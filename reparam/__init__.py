@@ -12,6 +12,7 @@ from reparam.errors import ReparamError
 from reparam.families import NonCentered, register_density
 from reparam.inference.guide import AutoFlow
 from reparam.inference.mode import find_map
+from reparam.inference.nuts import nuts
 from reparam.inference.trees import to_arviz
 from reparam.model.apply import apply
 from reparam.model.explain import explain
@@ -37,7 +38,6 @@ from reparam.transforms import (
     register,
     registered,
 )  # fmt: skip
-from reparam.tuning.sampling import nuts
 from reparam.tuning.tuned import load, tune
 
 __all__ = [

@@ -23,7 +23,36 @@ def _from_1(node: Stored) -> Stored:
     return Stored(node.tag, node.fields | {"bends": straight, "limits": straight, "powers": powers})
 
 
-_STEPS = {1: _from_1}
+_BLOCKS = {
+    "scalar": "Elementwise", "learned": "PriorFree", "matrix": "Multivariate", "walk": "Sequential"
+}  # fmt: skip
+
+
+def _from_2(node: Stored) -> Stored:
+    """A chart held each site's kind of transport, and they all had one class of parameters."""
+    if node.tag != "Tuning":
+        return node
+    fields = dict(node.fields)
+    chart, slots, blocks = fields.pop("chart").fields, [], {}
+    for slot in (dict(slot.fields) for slot in chart["slots"]):
+        kind, block = slot.pop("kind"), {n: slot.pop(n) for n in ("features", "neighbours")}
+        # An angle had the coordinate of an interval.
+        slots.append(Stored("Slot", slot | {"circular": False}))
+        if kind is not None:
+            observations = dict(chart["evidence"][slot["name"]].fields)
+            active = observations.pop("active")
+            block |= {
+                "site": slot["name"],
+                "observations": Stored("PseudoObservations", observations),
+            }
+            block |= {"active": active} if kind in ("scalar", "learned") else {}
+            blocks[slot["name"]] = Stored(_BLOCKS[kind], block)
+    layout = Stored("Layout", {"slots": tuple(slots), "aliases": chart["aliases"]})
+    parts = {"layout": layout, "blocks": blocks, "transform": fields.pop("transform")}
+    return Stored(node.tag, fields | {"coordinates": Stored("Coordinates", parts)})
+
+
+_STEPS = {1: _from_1, 2: _from_2}
 
 
 def migrated(node: Stored, version: int) -> Stored:

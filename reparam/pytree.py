@@ -4,6 +4,8 @@ import dataclasses
 from typing import Any, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 # Arrays, tracers, NumPy arrays and Python scalars all pass through the same code.
 Array = Any
@@ -76,3 +78,8 @@ def is_traced(tree: Any) -> bool:
 def is_constant(tree: Any) -> bool:
     """Whether no leaf can depend on a latent, which always arrives as a JAX array."""
     return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy if there is no JAX array among `trees`, so that work on the host compiles nothing."""
+    return np if is_constant(trees) else jnp

@@ -18,9 +18,13 @@ from reparam.errors import ReparamError
 from reparam.migrations import Stored, migrated
 from reparam.pytree import TAGGED, Frozen
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # We write without compression. This many more bytes allow for a file that was zipped again.
 _MOST_INFLATION = 2**28
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyError, TypeError,
+    AttributeError, RuntimeError, SyntaxError, TokenError,
+)  # fmt: skip
 PathLike = str | os.PathLike[str]
 
 
@@ -109,8 +113,7 @@ def read(path: PathLike) -> Frozen:
             return _build(_decode(manifest["content"], arrays, version))
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ReparamError(f"cannot read {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, OSError, EOFError, ValueError, KeyError, TypeError,
-            AttributeError, RuntimeError, SyntaxError, TokenError, zlib.error) as error:  # fmt: skip
+    except _SIGNS_OF_DAMAGE as error:
         raise ReparamError(
             f"{path} is damaged or was not saved by reparam ({error}). "
             "Restore it from a copy, or save it again."

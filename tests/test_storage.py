@@ -111,5 +111,5 @@ def test_saved_factors_and_bends_keep_their_meaning(version):
     folder = Path(__file__).parent / "data"
     expected = json.loads((folder / f"format_{version}.json").read_text())["nested"]
     tuned = reparam.load(folder / f"nested_{version}.npz", noisy_groups)
-    assert tuned.chart.evidence["top_effect"].rates.any()
+    assert tuned.coordinates.blocks["top_effect"].observations.rates.any()
     close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-2, 1, 17)), expected, 1e-4)

@@ -10,7 +10,7 @@ from numpyro.distributions.constraints import Constraint
 
 from reparam.densities.preimages import PreimageSum
 from reparam.densities.quantiles import quantile
-from reparam.densities.routes import FreeLaw, route
+from reparam.densities.routes import FreeLaw, PartlyFlat, route
 from reparam.errors import ReparamError
 from reparam.families.table import has_atoms
 from reparam.pytree import Array, Shape
@@ -55,8 +55,9 @@ class Pushforward(Scannable):
 
     @property
     def is_free_law(self) -> bool:
-        """Whether the new coordinate is just the family's own unconstrained one."""
+        """Whether the new coordinate is just the family's own unconstrained one, masked or not."""
         law = unwrap(self._law).core
+        law = unwrap(law.law).core if isinstance(law, PartlyFlat) else law
         own = isinstance(law, FreeLaw) and law.core is unwrap(self.base_dist).core
         return own and not self._rest.layers
 

@@ -50,7 +50,7 @@ class FreeLaw(dist.Distribution):
         return self.formulas.sample(self.core, key, sample_shape + self.batch_shape)
 
 
-class _PartlyFlat(dist.Distribution):
+class PartlyFlat(dist.Distribution):
     """`law` where `mask` holds. Elsewhere the value before `first` has a flat density."""
 
     pytree_data_fields = ("law", "first", "where")
@@ -79,7 +79,7 @@ def _swap_core(
     """`base` with its family replaced by `law`, the law of that family after `first`."""
     core, grouped, mask = unwrap(base)
     law = law.expand(base.shape()[: len(base.shape()) - core.event_dim])
-    return (law if mask is None else _PartlyFlat(law, first, mask)).to_event(grouped)
+    return (law if mask is None else PartlyFlat(law, first, mask)).to_event(grouped)
 
 
 def _has_a_tail(support: constraints.Constraint) -> bool:

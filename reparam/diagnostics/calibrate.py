@@ -9,20 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.infer import NUTS
+from numpyro.infer import HMC, NUTS, SA, BarkerMH
 from numpyro.primitives import Messenger
 from tqdm.auto import tqdm
 
 from reparam.devices import Spread
-from reparam.diagnostics import figures
-from reparam.diagnostics.fits import element_names, make_svi
+from reparam.diagnostics.fits import run_svi
 from reparam.errors import ReparamError, require_counts, suggest
-from reparam.inference.trees import guide_draws
-from reparam.model.handler import Plain
+from reparam.indices import element_names
+from reparam.inference.trees import guide_draws, in_data_order
+from reparam.keys import from_seed, generator, seeds
 from reparam.model.internals import Message, Outside
-from reparam.model.survey import Call, Survey, survey
 from reparam.pytree import Array
+from reparam.sampler.driver import run_kernel
 from reparam.tables import Report, Table
+from reparam.target import Target
 
 _SHOWN = 20
 # The test's power against a shift, relative to the best possible: its Pitman efficiency.
@@ -94,8 +95,10 @@ class Calibration(Report):
 
     def plot(self, most: int = 4) -> Any:
         """ArviZ's rank ECDF for the least uniform quantities, as a matplotlib figure."""
+        from reparam.plots import reports
+
         title = f"{len(self.failed)} replications, {self.num_failed} failed"
-        return figures.rank_ecdf(
+        return reports.rank_ecdf(
             {name: self.uniforms[name] for name in self._worst_first()[:most]}, title
         )
 
@@ -121,18 +124,18 @@ class _Forget(Messenger):
             )
 
 
-def _data_sites(found: Survey, observed: Sequence[str] | None) -> list[str]:
+def _data_sites(source: Target, observed: Sequence[str] | None) -> list[str]:
     """The sites to simulate, if running the model forward does draw from its prior."""
-    names = found.names("observed") if observed is None else list(observed)
+    names = source.names("observed") if observed is None else list(observed)
     if not names:
         raise ReparamError(
             "the model has no observed site. Pass its data, or name it with observed=."
         )
-    for name in set(names) - set(found.names("observed", "latent", "discrete")):
+    for name in set(names) - set(source.names("observed", "latent", "discrete")):
         raise ReparamError(
-            f"Site {name!r}: the model has no such sample site. {suggest(name, found.sites)}"
+            f"Site {name!r}: the model has no such sample site. {suggest(name, source.sites)}"
         )
-    for name, site in found.sites.items():
+    for name, site in source.sites.items():
         if site.kind == "factor" or (site.kind == "observed" and site.inputs) or site.flat:
             raise ReparamError(
                 f"Site {name!r}: a factor, an improper prior or a prior on a derived quantity "
@@ -141,29 +144,11 @@ def _data_sites(found: Survey, observed: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _by_mcmc(
-    key: Array, call: Call, kernel: Callable, warmup: int, draws: int, thinning: int
-) -> tuple[dict, Array]:
-    sampler = kernel(call.model)
-    state = sampler.init(key, warmup, model_args=call.args, model_kwargs=call.kwargs)
-
-    def step(state: Any, _: None) -> tuple[Any, tuple]:
-        state = sampler.sample(state, call.args, call.kwargs)
-        return state, (getattr(state, sampler.sample_field), getattr(state, "diverging", False))
-
-    z, diverging = jax.lax.scan(step, state, length=warmup + draws * thinning)[1]
-    kept = jax.tree.map(lambda x: x[warmup + thinning - 1 :: thinning], z)
-    return jax.vmap(sampler.postprocess_fn(call.args, call.kwargs))(kept), diverging[warmup:].any()
-
-
-def _by_svi(key: Array, call: Call, guide: Callable, steps: int, draws: int) -> tuple[dict, Array]:
-    svi = make_svi(call.model, guide, steps)
+def _by_svi(key: Array, target: Target, guide: Callable, steps: int, count: int) -> dict:
     first, second = jax.random.split(key)
-    result = svi.run(
-        first, steps, *call.args, progress_bar=False, stable_update=True, **call.kwargs
-    )
-    latents = guide_draws(second, svi.guide, result.params, call, draws)
-    return latents | jax.vmap(lambda _: result.params)(jnp.arange(draws)), jnp.array(False)
+    fitted, params = run_svi(first, target, guide, steps)
+    latents = guide_draws(second, fitted, params, target, count)
+    return latents | jax.vmap(lambda _: params)(jnp.arange(count))
 
 
 def calibrate(
@@ -187,8 +172,23 @@ def calibrate(
 ) -> Calibration:
     """Draw latents and data from the prior, fit `model`, and test the ranks of the true values.
 
-    The observed sites, or those in `observed`, are simulated by `simulator`, which by default is
-    the model itself. Fits use `kernel(model)`, or SVI if `guide` is an autoguide class.
+    Args:
+        rng_key: A JAX key.
+        model: The model to fit. The values of its data are replaced.
+        simulator: The model that makes the latents and data. By default it is `model`.
+        observed: The sites to simulate as data. By default they are the observed ones.
+        guide: An autoguide class, to fit by SVI.
+        kernel: Otherwise, a function from a model to any of NumPyro's MCMC kernels.
+        num_replications: The number of data sets.
+        batch_size: How many are fitted at once.
+        num_draws: The posterior draws among which each true value is ranked.
+        num_warmup: The length of the kernel's warm-up.
+        thinning: Its steps for each draw.
+        num_steps: The number of SVI's steps.
+        alpha: The level of the test.
+        progress_bar: Whether to show one.
+        model_args: The models' positional arguments.
+        model_kwargs: Their keyword arguments.
     """
     from scipy.stats import cramervonmises
 
@@ -198,25 +198,38 @@ def calibrate(
     )  # fmt: skip
     if num_replications < 2:
         raise ReparamError("one replication cannot test anything. Pass a few hundred.")
-    call = Call.of(model, model_args, model_kwargs)
-    source = Call.of(simulator or model, model_args, model_kwargs).under(Plain)
-    found, fitted = survey(source), survey(call, dependencies=False)
+    rng, fitted = generator(rng_key), Target.of(model, model_args, model_kwargs, check_data=False)
+    source = (
+        Target.of(simulator, model_args, model_kwargs, check_data=False) if simulator else fitted
+    ).plain
     fitted.require_whole_data("calibrate")
-    data = _data_sites(found, observed)
-    latents = [name for name in found.names("latent") if name not in data]
+    data = _data_sites(source, observed)
+    latents = [name for name in source.names("latent") if name not in data]
     for name in {*latents, *data} - set(fitted.sites):
         raise ReparamError(
             f"Site {name!r}: the simulator has it and the model does not. Add a deterministic site."
         )
 
+    placeholders = {n: jnp.zeros(fitted.sites[n].shape, fitted.sites[n].dtype) for n in data}
+    conditioned = handlers.condition(model, placeholders)
+    if guide is not None or isinstance(kernel(model), HMC | BarkerMH | SA):
+        # These leave the discrete latents to enumeration.
+        Target.of(conditioned, model_args, model_kwargs, check_data=False).require_exact(
+            "calibrate"
+        )
+    walkers = 2 * fitted.layout.dim + 6
+
     def replicate(seed: Array) -> tuple[dict[str, Array], Array, Array]:
-        first, second = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-        truth = source.under(_Forget, names=data).trace({}, first)
-        given = call.under(handlers.condition, data={name: truth[name]["value"] for name in data})
+        first, second = jax.random.split(from_seed(seed))
+        truth = source.call.under(_Forget, names=data).trace({}, first)
+        simulated = source.structure.in_run_order({name: truth[name]["value"] for name in data})
+        given = fitted.with_call(fitted.call.under(handlers.condition, data=simulated))
         if guide is None:
-            draws, diverged = _by_mcmc(second, given, kernel, num_warmup, num_draws, thinning)
+            sizes = (num_warmup, num_draws, thinning, walkers)
+            draws, diverged = run_kernel(second, kernel(given.call.model), given.call, *sizes)
+            draws = in_data_order(fitted, draws, axis=1)
         else:
-            draws, diverged = _by_svi(second, given, guide, num_steps, num_draws)
+            draws, diverged = _by_svi(second, given, guide, num_steps, num_draws), False
         # A true latent may be a deterministic site of the model, or a prior's derived value.
         draws = jax.vmap(
             lambda draw: {
@@ -234,17 +247,14 @@ def calibrate(
         }
         return counts, ~(finite & moved), diverged
 
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(rng_key)))
     jitter_seed = rng.integers(2**32)
     batch_size = min(batch_size, num_replications)
-    seeds = rng.integers(
-        2**32, size=(-(-num_replications // batch_size), batch_size, 2), dtype=np.uint32
-    )
-    run = Spread(jax.vmap(replicate), seeds[0])
+    batches = seeds(rng, -(-num_replications // batch_size), batch_size)
+    run = Spread(jax.vmap(replicate), batches[0])
     parts = []
     with tqdm(total=num_replications, desc="calibrating", disable=not progress_bar) as bar:
-        for start in range(0, len(seeds), run.width):
-            parts += run([(batch,) for batch in seeds[start : start + run.width]])
+        for start in range(0, len(batches), run.width):
+            parts += run([(batch,) for batch in batches[start : start + run.width]])
             bar.update(min(len(parts) * batch_size, num_replications) - bar.n)
     counts, failed, diverged = jax.tree.map(lambda *x: np.concatenate(x)[:num_replications], *parts)
 
@@ -252,7 +262,7 @@ def calibrate(
     ranks, uniforms = {}, {}
     for site in latents:
         below, tied = (count.reshape(num_replications, -1).T for count in counts[site])
-        for name, rank, ties in zip(element_names(site, found.sites[site].shape), below, tied):
+        for name, rank, ties in zip(element_names(site, source.sites[site].shape), below, tied):
             # Ties, as at the fixed elements of a Cholesky factor, are broken at random.
             ranks[name] = rank + rng.integers(ties + 1)
             uniforms[name] = (ranks[name] + rng.uniform(size=num_replications)) / (num_draws + 1)

@@ -6,20 +6,19 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from numpyro import handlers
-from numpyro.infer import MCMC, NUTS
 
-from reparam.diagnostics import figures
-from reparam.diagnostics.fits import element_names, make_svi
+from reparam.diagnostics.fits import fit_by_nuts, fit_by_svi
 from reparam.diagnostics.propriety import improper_sites
 from reparam.errors import ReparamError, require_counts
+from reparam.indices import element_names
+from reparam.inference.dimensions import label
 from reparam.inference.health import assess
-from reparam.inference.trees import label, to_arviz
+from reparam.keys import require_key
 from reparam.model.apply import Spec, apply
-from reparam.model.handler import Plain
-from reparam.model.survey import Call, Survey, log_joint, survey
 from reparam.pytree import Array
+from reparam.sampler.driver import Adaptation
 from reparam.tables import Report, Table
+from reparam.target import Target
 
 # A shift of this many Monte Carlo errors is real, and a Pareto k above this is unreliable.
 _SIGNIFICANT, _HIGH_K = 4.0, 0.7
@@ -92,10 +91,12 @@ class Comparison(Report):
 
     def plot(self, most: int = 4) -> Any:
         """Both posteriors of the quantities that move most, as a matplotlib figure."""
+        from reparam.plots import reports
+
         runs = {"with the Jacobian": self.correct, "without it": self.dropped}
         if self.improper:
             del runs["without it"]
-        return figures.overlay(
+        return reports.overlay(
             {
                 run: {s.quantity: _elements(tree, s.site)[s.element] for s in self.shifts[:most]}
                 for run, tree in runs.items()
@@ -132,14 +133,15 @@ def _loo_k(tree: Any) -> float:
 
 
 def _usual(
-    trees: tuple[Any, Any], names: list[str], *, chains: bool
+    trees: tuple[Any, Any], plain: Target, *, chains: bool
 ) -> tuple[dict, list[str], list[str]]:
     """The diagnostics of both runs, those that only the wrong run trips, and notes."""
     values: dict[str, Any] = {}
     noticed, notes = [], []
     if chains:
-        right, wrong = (assess(tree, names) for tree in trees)
-        values = dict(zip(("R-hat", "ESS", "divergences", "BFMI"), zip(right, wrong)))
+        right, wrong = (assess(tree, plain.structure) for tree in trees)
+        both = [(h.r_hat.value, h.ess.value, h.divergences, h.bfmi) for h in (right, wrong)]
+        values = dict(zip(("R-hat", "ESS", "divergences", "BFMI"), zip(*both)))
         noticed = [name for name in wrong.alarms if name not in right.alarms]
         notes = [] if right.ok else [f"With the Jacobian: {right.verdict}"]
     ks = values["LOO Pareto k"] = tuple(map(_loo_k, trees))
@@ -147,7 +149,7 @@ def _usual(
     return {name: pair for name, pair in values.items() if not np.isnan(pair[0])}, noticed, notes
 
 
-def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Survey) -> list[Shift]:
+def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Target) -> list[Shift]:
     from arviz_stats.base import array_stats
 
     shifts = []
@@ -208,49 +210,58 @@ def compare(
 ) -> Comparison:
     """Fit `apply(model, spec)` with the Jacobian, and again with the given `jacobian`.
 
-    It uses NUTS, or `num_steps` of SVI if `guide` is an autoguide class. With `reweight`, the
-    wrong posterior is estimated from the correct run by Pareto-smoothed importance sampling.
+    Args:
+        rng_key: A JAX key.
+        model: The plain model.
+        spec: As in `apply`.
+        jacobian: Which terms the wrong fit has, as in `apply`.
+        guide: An autoguide class, to fit by SVI and not by NUTS.
+        reweight: Whether to estimate the wrong posterior from the correct run, by Pareto-smoothed
+            importance sampling.
+        num_chains: The number of chains.
+        num_warmup: The length of NumPyro's usual warm-up, in each.
+        num_samples: The draws to keep from each.
+        num_steps: The number of SVI's steps.
+        target_accept_prob: The acceptance rate that warm-up aims at.
+        progress_bar: Whether to show one.
+        model_args: The model's positional arguments.
+        model_kwargs: Its keyword arguments.
     """
+    require_key(rng_key)
     require_counts(
         num_chains=num_chains, num_warmup=num_warmup, num_samples=num_samples, num_steps=num_steps
     )
-    right, wrong = (
-        Call.of(apply(model, spec, jacobian=j), model_args, model_kwargs) for j in (True, jacobian)
-    )
-    rules = [rule for rule in apply(model, spec, jacobian=jacobian).rules.values() if not rule.keep]
-    found, plain = survey(right, dependencies=False), survey(right.under(Plain), dependencies=False)
+    faulty = apply(model, spec, jacobian=jacobian)
+    right = Target.of(apply(model, spec), model_args, model_kwargs)
+    wrong, plain = right.with_call(right.call.to(faulty)), right.plain
     owners = {
-        name: ", ".join(rule.sites) for rule in rules for name in rule.names if name in found.sites
+        name: ", ".join(rule.sites)
+        for rule in faulty.rules.values()
+        for name in rule.names
+        if name in right.sites and not rule.keep
     }
     if not owners:
         raise ReparamError(
             "no Jacobian is dropped, so there is nothing to compare. Register a latent site."
         )
 
-    def fit(key: Array, call: Call) -> Any:
+    if guide is None:
+        right.require_exact("NUTS")
+    else:
+        right.require_continuous("compare with a guide")
+
+    def fit(key: Array, target: Target) -> Any:
         if guide is None:
-            kernel = NUTS(call.model, target_accept_prob=target_accept_prob)
-            sizes = {"num_warmup": num_warmup, "num_samples": num_samples, "num_chains": num_chains}
-            mcmc = MCMC(kernel, chain_method="vectorized", progress_bar=progress_bar, **sizes)
-            mcmc.run(key, *call.args, extra_fields=("energy", "num_steps"), **call.kwargs)
-            return to_arviz(mcmc)
-        svi = make_svi(call.model, guide, num_steps)
-        result = svi.run(
-            key, num_steps, *call.args, progress_bar=progress_bar, stable_update=True, **call.kwargs
-        )
-        options: dict[str, Any] = {
-            "num_samples": num_chains * num_samples,
-            "model_args": call.args,
-            "model_kwargs": call.kwargs,
-        }
-        return to_arviz(result, svi.guide, model=call.model, rng_key=key, **options)
+            adaptation = Adaptation(num_warmup, target_accept_prob)
+            return fit_by_nuts(key, target, adaptation, num_chains, num_samples, progress_bar)
+        return fit_by_svi(key, target, guide, num_steps, num_chains * num_samples, progress_bar)
 
     first, second = jax.random.split(rng_key)
     correct = fit(first, right)
     draws = {}
-    for name in found.names("latent"):
-        group = "coordinates" if found.sites[name].role == "new" else "posterior"
-        draws[name] = correct[group][label(name)].values.reshape(-1, *found.sites[name].shape)
+    for name in right.names("latent"):
+        group = "coordinates" if right.sites[name].role == "new" else "posterior"
+        draws[name] = correct[group][label(name)].values.reshape(-1, *right.sites[name].shape)
     rows = np.linspace(0, num_chains * num_samples - 1, 5).astype(int)
     starts = [{name: x[row] for name, x in draws.items()} for row in rows]
     improper = list(
@@ -263,10 +274,7 @@ def compare(
     if reweight:
 
         def log_ratio(values: dict[str, Array]) -> Array:
-            a, b = (
-                log_joint(handlers.substitute(call, values), found)[0] for call in (wrong, right)
-            )
-            return a - b
+            return wrong.log_joint(values) - right.log_joint(values)
 
         sizes = correct["posterior"].sizes
         weights, k = _smoothed(
@@ -280,9 +288,7 @@ def compare(
             notes.append("That k is too high to trust the shifts. Run again with reweight=False.")
     else:
         dropped = fit(second, wrong)
-        diagnostics, noticed, notes = _usual(
-            (correct, dropped), plain.names("latent"), chains=guide is None
-        )
+        diagnostics, noticed, notes = _usual((correct, dropped), plain, chains=guide is None)
     if guide is not None:
         notes.append(
             "Monte Carlo errors cover the guide's draws, and not its approximation or fit."

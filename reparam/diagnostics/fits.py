@@ -1,4 +1,4 @@
-"""The variational fit that the diagnostics share."""
+"""The ordinary fits that the diagnostics make, with no coordinates but the user's own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,43 @@ from numpyro import optim
 from numpyro.infer import SVI, Trace_ELBO
 
 from reparam.errors import ReparamError
+from reparam.inference.converter import Converter
+from reparam.inference.stats import stats_of
+from reparam.inference.trees import to_arviz
+from reparam.keys import generator
+from reparam.progress import Progress
+from reparam.pytree import Array
+from reparam.sampler.driver import Adaptation, Draws
+from reparam.sampler.sampler import Plan, Sampler
+from reparam.target import Target
+from reparam.target.starts import Starts
+from reparam.transforms.stack import Stack
+from reparam.transport.coordinates import Coordinates
+
+_MAX_TREE_DEPTH = 10
 
 
-def make_svi(model: Callable, guide: Callable, num_steps: int) -> SVI:
-    """SVI with `guide(model)`, and a step size that decays so that the fit settles."""
+def fit_by_nuts(
+    key: Array, target: Target, adaptation: Adaptation, chains: int, count: int, progress_bar: bool
+) -> Any:
+    """The `DataTree` of `count` draws per chain, after NumPyro's own warm-up."""
+    rng, total = generator(key), adaptation.num_warmup + count
+    identity = Coordinates(target.layout, {}, Stack(event_dim=1))
+    converter = Converter(target, chains * count)
+    with Progress(total=total, desc="sampling", disable=not progress_bar) as bar:
+        sampler = Sampler(Starts(target), identity, _MAX_TREE_DEPTH, bar.advance, adaptation)
+        positions = sampler.find_starts(rng, identity, chains)
+        convert = converter.compile(identity)
+        plans = [Plan(identity, np.zeros(total))] * chains
+        draws = sampler.run(rng, plans, positions, keep_u=False)[0]
+    kept = Draws(*(field[:, -count:] for field in draws))
+    return convert(kept.z, stats_of(kept, _MAX_TREE_DEPTH))
+
+
+def run_svi(
+    key: Array, target: Target, guide: Callable, num_steps: int, progress_bar: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """`guide(model)` and its params, after steps whose size decays so that the fit settles."""
     if hasattr(guide, "model"):
         raise ReparamError(
             "guide is already tied to one model. Pass its class, such as AutoNormal, or a "
@@ -21,9 +54,17 @@ def make_svi(model: Callable, guide: Callable, num_steps: int) -> SVI:
     def rate(step: Any) -> Any:
         return 0.03 * 0.02 ** (step / num_steps)
 
-    return SVI(model, guide(model), optim.ClippedAdam(rate, clip_norm=100.0), Trace_ELBO(16))
+    model, args, kwargs = target.call.model, target.call.args, target.call.kwargs
+    svi = SVI(model, guide(model), optim.ClippedAdam(rate, clip_norm=100.0), Trace_ELBO(16))
+    result = svi.run(key, num_steps, *args, progress_bar=progress_bar, stable_update=True, **kwargs)
+    return svi.guide, result.params
 
 
-def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """A label for each element of a site, such as "theta[2]"."""
-    return [f"{name}{list(index)}" if index else name for index in np.ndindex(shape)]
+def fit_by_svi(
+    key: Array, target: Target, guide: Callable, num_steps: int, count: int, progress_bar: bool
+) -> Any:
+    """The `DataTree` of `count` draws from a fitted guide."""
+    fitted, params = run_svi(key, target, guide, num_steps, progress_bar)
+    call = target.call
+    arguments: dict[str, Any] = {"model_args": call.args, "model_kwargs": call.kwargs}
+    return to_arviz(params, fitted, model=call.model, rng_key=key, num_samples=count, **arguments)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro import handlers
 
 from reparam.indices import spaced
-from reparam.model.chart import Chart, movable
-from reparam.model.placement import Placement, density_of
-from reparam.model.survey import Call, log_joint, survey
-from reparam.model.transported import locate_in
 from reparam.pytree import Array
+from reparam.target import Target
+from reparam.target.layout import Layout
+from reparam.transforms.stack import Stack
+from reparam.transport.coordinates import Coordinates
+from reparam.transport.plan import plan_blocks
 
 _DISTANCES = np.arange(0.0, 30.5, 0.5)
 _JITTER = np.array([0.0, -0.01, 0.01])
@@ -21,13 +21,13 @@ _MOST_ELEMENTS = 4
 _LEVEL = 2e-3
 
 
-def _directions(chart: Chart, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-    indices = chart.split(np.arange(chart.dim))
+def _directions(layout: Layout, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    indices = layout.split(np.arange(layout.dim))
     for name in names:
         own = indices[name].ravel()
         chosen = spaced(len(own), _MOST_ELEMENTS)
         for elements in [*own[chosen], *([own] if len(own) > 1 else [])]:
-            axis = np.isin(np.arange(chart.dim), elements).astype(float)
+            axis = np.isin(np.arange(layout.dim), elements).astype(float)
             yield from ((name, axis), (name, -axis))
 
 
@@ -52,32 +52,33 @@ def _fails_to_decay(log_density: np.ndarray, values: np.ndarray) -> bool:
     return bool(slopes[-1] + second**2 / (first - second) > -_LEVEL - noise)
 
 
-def improper_sites(call: Call, names: list[str], starts: list[dict[str, Array]]) -> list[str]:
+def improper_sites(target: Target, names: list[str], starts: list[dict[str, Array]]) -> list[str]:
     """Those of the latent `names` along which the density does not decay, from most `starts`.
 
     Rays are followed with the other sites held still, and again with them non-centered, since a
     hierarchy's infinite mass can lie down the neck of a funnel.
     """
-    found = survey(call)
-    charts = [Chart.plan(found), Chart.plan(found, movable(found), precision=0.0)]
+    layout, blocks = target.layout, plan_blocks(target.structure, precision=0.0)
     improper = []
-    for chart in charts[: 1 + bool(charts[1].evidence)]:
+    for own in [{}, blocks] if blocks else [{}]:
+        coordinates = Coordinates(layout, own, Stack(event_dim=1))
 
         @jax.jit
-        def locate(values: dict[str, Array], chart: Chart = chart) -> Array:
-            return locate_in(chart, call, handlers.substitute(handlers.seed(call, 0), values))
+        def locate(values: dict[str, Array], coordinates: Coordinates = coordinates) -> Array:
+            return coordinates.standardize(target, target.unconstrain(values))
 
-        def at(w: Array, chart: Chart = chart) -> tuple[Array, Array]:
-            placement = Placement(chart, chart.split(w))
-            log_density = log_joint(density_of(placement, call), found)[0]
-            trace = call.trace({name: placed.x for name, placed in placement.placed.items()})
-            own = [jnp.ravel(trace[n]["value"]) for n in chart.aliases]
-            return log_density, jnp.concatenate(own)
+        def at(w: Array, coordinates: Coordinates = coordinates) -> tuple[Array, Array]:
+            handler = coordinates.at(w)
+            log_density = target.evaluate(handler)
+            trace = target.trace(handler.values)
+            return log_density, jnp.concatenate(
+                [jnp.ravel(trace[n]["value"]) for n in layout.aliases]
+            )
 
         follow = jax.jit(lambda points, at=at: jax.lax.map(at, points))
         origins = [np.asarray(locate(start)) for start in starts]
         steps = (_DISTANCES[:, None] + _JITTER).reshape(-1, 1)
-        for name, direction in _directions(chart, names):
+        for name, direction in _directions(layout, names):
             verdicts = []
             for origin in origins if name not in improper else ():
                 log_density, values = map(np.asarray, follow(origin + steps * direction))

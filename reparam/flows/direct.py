@@ -3,9 +3,10 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 
 from reparam.flows.layer import Layer, per_vector
-from reparam.pytree import Array
+from reparam.pytree import Array, namespace
 from reparam.triangular import solve_lower
 
 
@@ -19,11 +20,46 @@ class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
         self._start(dim)
         self._set(loc=jnp.zeros(dim), log_scale=jnp.zeros(dim))
 
+    @classmethod
+    def of(cls, loc: Array, log_scale: Array) -> "ElementwiseAffine":
+        """The layer with these weights."""
+        return cls.from_fields(dim=len(loc), name=None, loc=loc, log_scale=log_scale)
+
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        return (x - self.loc) * jnp.exp(-self.log_scale), per_vector(x, -self.log_scale.sum())
+        y = (x - self.loc) * namespace(x, self).exp(-self.log_scale)
+        return y, per_vector(y, -self.log_scale.sum())
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self.loc + y * jnp.exp(self.log_scale), per_vector(y, self.log_scale.sum())
+        x = self.loc + y * namespace(y, self).exp(self.log_scale)
+        return x, per_vector(x, self.log_scale.sum())
+
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draws and their scores after the layer, in NumPy."""
+        return self.forward_and_log_det(x)[0], score * np.exp(self.log_scale)
+
+
+class LowRank(Layer, tag="LowRank"):
+    """Stretches along a few orthonormal directions. Unused directions are zero."""
+
+    directions: Array
+    log_stretches: Array
+
+    def _stretch(self, x: Array, log_factors: Array) -> tuple[Array, Array]:
+        xp = namespace(x, self)
+        along = (x @ self.directions) * xp.expm1(log_factors)
+        # Written with `.T`, this would copy the matrix at every step of the sampler.
+        y = x + xp.tensordot(along, self.directions, (-1, 1))
+        return y, per_vector(y, log_factors.sum())
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return self._stretch(x, -self.log_stretches)
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self._stretch(y, self.log_stretches)
+
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draws and their scores after the layer, in NumPy. The map is symmetric."""
+        return self.forward_and_log_det(x)[0], self.inverse_and_log_det(score)[0]
 
 
 class TriangularLinear(Layer, tag="TriangularLinear"):
@@ -59,9 +95,17 @@ class HeavyTails(Layer, tag="HeavyTails"):
         self._start(dim)
         self._set(log_weight=jnp.zeros(dim), skew=jnp.zeros(dim))
 
+    @classmethod
+    def of(cls, log_weight: Array, skew: Array) -> "HeavyTails":
+        """The layer with these weights."""
+        return cls.from_fields(dim=len(skew), name=None, log_weight=log_weight, skew=skew)
+
+    def _forward_angle(self, x: Array) -> Array:
+        xp = namespace(x, self)
+        return (xp.arcsinh(x) - self.skew) * xp.exp(-self.log_weight)
+
     @staticmethod
-    def _run(x: Array, log_slope: Array, shift: Array) -> tuple[Array, Array]:
-        angle = jnp.exp(log_slope) * jnp.arcsinh(x) + shift
+    def _run(x: Array, angle: Array, log_slope: Array) -> tuple[Array, Array]:
         # Far out, the density must come to zero, and not to infinity minus infinity.
         most = math.log(jnp.finfo(angle.dtype).max) - 1
         angle = jnp.clip(angle, -most, most)
@@ -72,7 +116,14 @@ class HeavyTails(Layer, tag="HeavyTails"):
         return y, (log_slope + jnp.log((up + down) / jnp.hypot(1.0, x))).sum(-1)
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        return self._run(x, -self.log_weight, -self.skew * jnp.exp(-self.log_weight))
+        return self._run(x, self._forward_angle(x), -self.log_weight)
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self._run(y, self.log_weight, self.skew)
+        angle = jnp.exp(self.log_weight) * jnp.arcsinh(y) + self.skew
+        return self._run(y, angle, self.log_weight)
+
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draws and their scores after the layer, in NumPy."""
+        y = np.sinh(self._forward_angle(x))
+        slope = np.exp(self.log_weight) * np.sqrt((1 + x**2) / (1 + y**2))
+        return y, (score + x / (1 + x**2)) * slope - y / (1 + y**2)

@@ -1,9 +1,7 @@
 """What all flow layers share."""
 
-import jax.numpy as jnp
-
 from reparam.errors import ReparamError, require_counts
-from reparam.pytree import Array, Shape, static
+from reparam.pytree import Array, Shape, namespace, static
 from reparam.transforms.base import VectorTransform
 
 
@@ -29,4 +27,4 @@ class Layer(VectorTransform):
 
 def per_vector(x: Array, log_det: Array = 0.0) -> Array:
     """The same log-determinant for every vector in `x`."""
-    return jnp.zeros(x.shape[:-1], x.dtype) + log_det
+    return namespace(x).zeros(x.shape[:-1], x.dtype) + log_det

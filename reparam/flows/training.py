@@ -187,11 +187,16 @@ def _train(
 
 
 def fit(key: Array, flow: Transform, data: Array, **options: Any) -> Fit:
-    """Train `flow` by maximum likelihood on the rows of `data`.
+    """Train `flow` by maximum likelihood. Steps shrink when progress stalls, and after a NaN
+    training resumes from the best weights.
 
-    The options are `learning_rate` (3e-3, or a schedule, for Adam) or an optax `optimizer`, `batch_size` (128),
-    `max_epochs` (300), `patience` (20), the `held_out` fraction (0.1) and `progress_bar`. Steps
-    shrink when progress stalls. After a NaN, training resumes from the best weights.
+    Args:
+        key: Shuffles the rows.
+        flow: The flow to start from.
+        data: One row for each observation.
+        options: `learning_rate` (3e-3, or an optax schedule, for Adam) or an optax `optimizer`,
+            `batch_size` (128), `max_epochs` (300), `patience` (20), the `held_out` fraction (0.1)
+            and `progress_bar`.
     """
     stack = Stack(flow)
     return _train(key, stack, negative_log_likelihood, _checked(stack, data=data), **options)

@@ -15,18 +15,22 @@ from numpyro.infer.autoguide import AutoGuide
 from reparam import flows
 from reparam.errors import ReparamError
 from reparam.flows.distribution import weights_of
-from reparam.model.chart import Chart, movable
-from reparam.model.placement import Placement
-from reparam.model.survey import Call, survey
-from reparam.model.transported import Transported, locate_in
-from reparam.pytree import Array, Shape
+from reparam.keys import generator, require_key
+from reparam.model.call import Call
+from reparam.model.jacobian import with_jacobian
+from reparam.pytree import Array, Shape, is_traced
+from reparam.target import Target
+from reparam.target.starts import Starts, checked_strategy
 from reparam.transforms.base import Transform
 from reparam.transforms.stack import Stack
+from reparam.transport.coordinates import Coordinates, Transport
+from reparam.transport.plan import plan_blocks
+from reparam.transport.transported import Transported
 
 # Above this dimension the default flow has no dense layer.
 _DENSE = 256
 # Adam moves every weight by about its step size. That is too slow for a location, and too fast
-# for a network, whose weights add up. Each kind is multiplied by a pace of its own.
+# for a network, whose weights add up. So the params are the weights divided by a pace.
 _PACE, _FLOW_PACE = 1.5, 0.5
 
 
@@ -40,7 +44,14 @@ def default_flow(key: Array, dim: int) -> Transform:
 class AutoFlow(AutoGuide):
     """A NumPyro autoguide that runs the model, so that bounds and scales follow their parents.
 
-    `flow(key, dim)` builds the flow. The guide starts at `init_loc_fn`, with spread `init_scale`.
+    Its params hold all of its weights, and mean the same to any `AutoFlow` with the same `flow`.
+
+    Args:
+        model: A NumPyro model with continuous latents.
+        flow: `flow(key, dim)` builds the flow. It always gets the same key.
+        prefix: For the names of the guide's own sites.
+        init_loc_fn: The init strategy that says where the guide starts.
+        init_scale: Its first spread, in unconstrained units.
     """
 
     def __init__(
@@ -58,101 +69,106 @@ class AutoFlow(AutoGuide):
             )
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
         self._make_flow, self._init_scale = flow, init_scale
-        self._call: Any = None
+        self._target: Any = None
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
-        call = Call(self.model, args, kwargs)
-        found = survey(call)
-        found.require_continuous("AutoFlow")
-        for name in found.names("latent"):
-            for frame in found.sites[name].frames:
-                if frame.name in found.subsampled:
+        target = Target.of(self.model, args, kwargs)
+        target.require_continuous("AutoFlow")
+        for name in target.names("latent"):
+            for frame in target.sites[name].frames:
+                if frame.name in target.structure.subsampled:
                     raise ReparamError(
                         f"Site {name!r}: its plate is subsampled, and a flow needs all of a "
                         "site's elements. Use AutoNormal, or remove subsample_size."
                     )
-        flow_key, init_key = jax.random.split(numpyro.prng_key())
-        self._chart = chart = Chart.plan(found, movable(found))
-        self._flow = self._make_flow(flow_key, chart.dim)
+        # The first call may be inside a trace, whose values must not outlive it.
+        with jax.ensure_compile_time_eval():
+            flow = Stack(self._make_flow(jax.random.key(0), target.layout.dim))
+        self._unfitted = Coordinates(target.layout, plan_blocks(target.structure), flow)
+        self._target = target
 
-        def start() -> Array:
-            model = handlers.substitute(
-                handlers.seed(call, init_key), substitute_fn=self.init_loc_fn
-            )
-            return locate_in(chart, call, model)
+    def _start(self, key: Array, target: Target) -> Array:
+        """The `w` of `init_loc_fn`, or of a prior draw if the model has no density there."""
+        strategy = checked_strategy(target, self.init_loc_fn)
+        u = jax.jit(lambda: target.layout.unconstrain(target.call.initial_trace(strategy, key)))()
+        log_density = jax.jit(lambda u: target.log_density(u))
+        if not is_traced(value := log_density(u)) and not np.isfinite(value):
+            (u,) = Starts(target).find(generator(key), 1)
+        return jax.jit(lambda u: self._unfitted.standardize(target, u))(u)
 
-        self._loc, self._found, self._call = jax.jit(start)(), found, call
-
-    def _initial_weights(self) -> dict[str, Any]:
-        zeros = {
-            name: jnp.zeros(evidence.mean.shape) for name, evidence in self._chart.evidence.items()
+    def _first_params(self, key: Array, target: Target) -> dict[str, Any]:
+        loc = self._start(key, target)
+        weights = {
+            "affine": (loc, jnp.full_like(loc, np.log(self._init_scale))),
+            "blocks": {name: block.weights() for name, block in self._unfitted.blocks.items()},
         }
-        return {
-            "loc": jnp.zeros(self._chart.dim),
-            "log_scale": jnp.zeros(self._chart.dim),
-            "flow": [jnp.zeros_like(w) for w in weights_of(self._flow)],
-            "means": zeros,
-            "precisions": zeros,
-        }
+        params = jax.tree.map(lambda weight: jnp.asarray(weight) / _PACE, weights)
+        return params | {"flow": [w / _FLOW_PACE for w in weights_of(self._unfitted.transform)]}
 
-    def _coordinates(self, weights: dict[str, Any]) -> tuple[Chart, Stack]:
-        chart, evidence = self._chart, {}
-        for name, start in chart.evidence.items():
-            # A square can reach zero, which is exact non-centering, in a few steps.
-            strength = (1 + _PACE * weights["precisions"][name]) ** 2
-            strength = strength[..., None] if start.precision.ndim > strength.ndim else strength
-            evidence[name] = start.replace(
-                mean=_PACE * weights["means"][name], precision=start.precision * strength
+    def _coordinates(self, params: dict[str, Any]) -> Coordinates:
+        unfitted = self._unfitted
+        if (
+            params.keys() != {"affine", "blocks", "flow"}
+            or params["blocks"].keys() != unfitted.blocks.keys()
+            or jnp.shape(params["affine"][0]) != (unfitted.layout.dim,)
+            or [*map(jnp.shape, params["flow"])]
+            != [*map(jnp.shape, weights_of(unfitted.transform))]
+        ):
+            raise ReparamError(
+                "these params belong to another model, flow or release. Train this guide again."
             )
-        affine = flows.ElementwiseAffine.from_fields(
-            dim=chart.dim,
-            name=None,
-            loc=self._loc + _PACE * weights["loc"],
-            log_scale=np.log(self._init_scale) + _PACE * weights["log_scale"],
+        affine, blocks = jax.tree.map(lambda p: _PACE * p, (params["affine"], params["blocks"]))
+        flow = flows.with_weights(unfitted.transform, [_FLOW_PACE * p for p in params["flow"]])
+        return unfitted.replace(
+            blocks={name: b.with_weights(blocks[name]) for name, b in unfitted.blocks.items()},
+            transform=Stack(flows.ElementwiseAffine.of(*affine), flow),
         )
-        moved = [
-            w + _FLOW_PACE * change for w, change in zip(weights_of(self._flow), weights["flow"])
-        ]
-        return chart.replace(evidence=evidence), Stack(
-            affine, flows.with_weights(self._flow, moved)
-        )
+
+    def _with_arguments(self, args: tuple, kwargs: dict[str, Any], *, keep: bool) -> Target:
+        """The target for these arguments. If there are none and `keep`, the first ones stay."""
+        if self._target is None:
+            self._setup_prototype(*args, **kwargs)
+        call = Call(self.model, args, kwargs)
+        return self._target if keep and not (args or kwargs) else self._target.with_call(call)
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
-        if self._call is None:
-            self._setup_prototype(*args, **kwargs)
-        weights = numpyro.param(f"{self.prefix}_weights", self._initial_weights())
-        chart, flow = self._coordinates(weights)
-        w = flows.FlowDistribution(flow).sample(numpyro.prng_key())
-        placement = Placement(chart, chart.split(w))
+        target = self._with_arguments(args, kwargs, keep=False)
+        params = numpyro.param(
+            f"{self.prefix}_weights", lambda key: self._first_params(key, target)
+        )
+        coordinates = self._coordinates(params)
+        w = flows.FlowDistribution(coordinates.transform).sample(numpyro.prng_key())
+        handler = Transport(coordinates, w)
         # The model's own parameters must take the values that SVI has reached.
         with handlers.block(expose_types=["param"]):
-            placement.execute(Call(self.model, args, kwargs))
+            handler.execute(target.call)
         # Holding the weights still here removes a term of mean zero from the gradient, whose
         # noise would otherwise remain at the optimum (Roeder et al. 2017).
-        log_q = (
-            flows.FlowDistribution(jax.lax.stop_gradient(flow)).log_prob(w) - placement.log_jacobian
-        )
-        numpyro.sample(
-            f"_{self.prefix}_flow", dist.Delta(w, log_q, 1), infer={"is_auxiliary": True}
-        )
+        log_q = flows.FlowDistribution(jax.lax.stop_gradient(coordinates.transform)).log_prob(w)
+        auxiliary = dist.Delta(w, with_jacobian(log_q, -handler.log_jacobian), 1)
+        numpyro.sample(f"_{self.prefix}_flow", auxiliary, infer={"is_auxiliary": True})
         return {
-            name: numpyro.sample(
-                name, dist.Delta(placed.x, event_dim=self._found.sites[name].event_dim)
-            )
-            for name, placed in placement.placed.items()
+            name: numpyro.sample(name, dist.Delta(x, event_dim=target.sites[name].event_dim))
+            for name, x in target.structure.in_run_order(handler.values).items()
         }
 
-    def reparameterize(self, params: dict[str, Any]) -> Transported:
-        """The model in the guide's coordinates, where NUTS sees nearly a standard normal."""
-        if self._call is None or f"{self.prefix}_weights" not in params:
+    def reparameterize(self, params: dict[str, Any], *args: Any, **kwargs: Any) -> Transported:
+        """The model in the guide's coordinates, where NUTS sees nearly a standard normal.
+
+        Args:
+            params: From the result of SVI.
+            args: The model's positional arguments, if this guide object has not yet been run.
+            kwargs: Likewise, its keyword arguments.
+        """
+        if f"{self.prefix}_weights" not in params:
             raise ReparamError(
                 "this guide is not trained. Run SVI with it, and pass the result's params."
             )
-        own = {name: params[name] for name in self._found.params if name in params}
+        names = self._with_arguments(args, kwargs, keep=True).structure.params
+        own = {name: params[name] for name in names if name in params}
         model = handlers.substitute(self.model, own) if own else self.model
-        return Transported(
-            model, *self._coordinates(params[f"{self.prefix}_weights"]), f"{self.prefix}_noise"
-        )
+        coordinates = self._coordinates(params[f"{self.prefix}_weights"])
+        return Transported(model, coordinates, f"{self.prefix}_noise")
 
     def sample_posterior(
         self,
@@ -162,17 +178,24 @@ class AutoFlow(AutoGuide):
         sample_shape: Shape = (),
         **kwargs: Any,
     ) -> dict[str, Array]:
-        """Draws of every latent and deterministic site."""
-        model = self.reparameterize(params)
-        call = Call(model, args, kwargs) if args or kwargs else self._call.to(model)
+        """Draws of every latent and deterministic site.
+
+        Args:
+            rng_key: A JAX key.
+            params: From the result of SVI.
+            args: The model's positional arguments, if they are not those of the guide's first run.
+            sample_shape: The shape of the draws.
+            kwargs: Likewise, the model's keyword arguments.
+        """
+        require_key(rng_key)
+        model = self.reparameterize(params, *args, **kwargs)
+        target = self._with_arguments(args, kwargs, keep=True)
 
         def one(noise: Array) -> dict[str, Array]:
-            trace = call.trace({model.name: noise})
-            return {
-                name: trace[name]["value"] for name in self._found.names("latent", "deterministic")
-            }
+            trace = target.call.to(model).trace({model.name: noise})
+            return {name: trace[name]["value"] for name in target.names("latent", "deterministic")}
 
-        noise = jax.random.normal(rng_key, (int(np.prod(sample_shape)), self._chart.dim))
+        noise = jax.random.normal(rng_key, (int(np.prod(sample_shape)), target.layout.dim))
         draws = jax.jit(lambda noise: jax.lax.map(one, noise))(noise)
         return {
             name: value.reshape(sample_shape + value.shape[1:]) for name, value in draws.items()

@@ -1,44 +1,84 @@
-"""ArviZ's usual diagnostics of a run, and a verdict."""
+"""ArviZ's usual diagnostics of a run, over every element, and a verdict."""
 
-from collections.abc import Sequence
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import split_gelman_rubin
 
-from reparam.inference.trees import label
+from reparam.indices import element_name
+from reparam.inference.dimensions import label
+from reparam.inference.screening import screen
+from reparam.target.structure import Structure
 
-# Rank statistics are slow, so a large site is screened by the plain R-hat first.
-_MOST_ELEMENTS = 40
+# As shares of the draws.
+TOLERATED_DIVERGENCES = 0.001
+_TOLERATED_SATURATION = 0.01
+_R_HAT, _MOST_R_HAT, _BFMI = 1.01, 1.1, 0.3
+_LEAST_DRAWS = 8
+
+
+class Worst(NamedTuple):
+    """A diagnostic's worst value, and the element that has it."""
+
+    value: float
+    element: str = ""
 
 
 class Health(NamedTuple):
-    """The worst value of each diagnostic. Those that a run does not have are NaN."""
+    """The diagnostics that a run does not have are NaN."""
 
-    r_hat: float
-    ess: float
+    r_hat: Worst
+    ess: Worst
+    tail_ess: Worst
     divergences: float
     bfmi: float
-    chains: int
+    # The number of draws whose tree reached the greatest depth.
+    saturated: float
     draws: int
-    worst_site: str
+    r_hat_limit: float
+    ess_limit: float
+    # An element whose draws take only a few neighbouring floats.
+    unresolved: str | None
+    # What the search for modes objects to.
+    modes: str | None = None
 
     @property
     def alarms(self) -> dict[str, str]:
-        """The diagnostics that are outside their usual limits, with what they found."""
+        """The diagnostics that are outside their limits, with what they found."""
         checks = {
-            "R-hat": (self.r_hat > 1.01, f"R-hat is {self.r_hat:.3f} at {self.worst_site!r}"),
+            "modes": (bool(self.modes), str(self.modes)),
+            "R-hat": (
+                self.r_hat.value > self.r_hat_limit,
+                "R-hat is {:.3f} at {!r}".format(*self.r_hat),
+            ),
             "ESS": (
-                self.ess < min(100 * self.chains, self.draws / 5),
-                f"the bulk ESS is {self.ess:.0f}",
+                self.ess.value < self.ess_limit,
+                "the bulk ESS is {:.0f} at {!r}".format(*self.ess),
+            ),
+            "tail ESS": (
+                self.tail_ess.value < self.ess_limit,
+                "the tail ESS is {:.0f} at {!r}".format(*self.tail_ess),
             ),
             "divergences": (
-                self.divergences > self.draws / 1000,
+                self.divergences > TOLERATED_DIVERGENCES * self.draws,
                 f"{self.divergences:.0f} draws diverged",
             ),
-            "BFMI": (self.bfmi < 0.3, f"BFMI is {self.bfmi:.2f}"),
+            "BFMI": (self.bfmi < _BFMI, f"BFMI is {self.bfmi:.2f}"),
+            "tree depth": (
+                self.saturated > _TOLERATED_SATURATION * self.draws,
+                f"{self.saturated:.0f} draws reached the maximum tree depth",
+            ),
+            "resolution": (
+                self.unresolved is not None,
+                f"the draws of {self.unresolved!r} vary by no more than rounding error",
+            ),
         }
         return {name: text for name, (failed, text) in checks.items() if failed}
+
+    @property
+    def mixed(self) -> bool:
+        """Whether the chains agree, and each has moved about enough."""
+        return not {"R-hat", "ESS", "tail ESS"} & set(self.alarms)
 
     @property
     def ok(self) -> bool:
@@ -49,50 +89,84 @@ class Health(NamedTuple):
     def verdict(self) -> str:
         """The finding, in a sentence or two."""
         if self.ok:
-            return "The run passes the checks of R-hat, ESS, divergences and BFMI."
+            return "The run passes the checks of R-hat, ESS, divergences, BFMI and tree depth."
         advice = "Draw more samples, or check that the posterior is proper and identified."
-        if self.r_hat > 1.2:
+        if self.modes:
+            advice = (
+                "Do not pool these draws. If the modes are symmetric copies, constrain the model "
+                "to one. Otherwise use firmer priors, or a sampler that moves between modes."
+            )
+        elif self.unresolved:
+            advice = "Subtract an offset, so that its spread is not tiny beside its size."
+        elif self.r_hat.value > 1.2:
             advice = (
                 "The chains disagree: the posterior may have several modes. Look at each chain."
             )
+        elif list(self.alarms) == ["tree depth"]:
+            advice = "Raise max_tree_depth."
         return f"This run is unhealthy: {'; '.join(self.alarms.values())}. {advice}"
 
 
-def assess(tree: Any, names: Sequence[str]) -> Health:
-    """The health of a run, judged on these sites."""
+def _limits(chains: int, length: int, count: int, autocorrelation: float) -> tuple[float, float]:
+    """The limits on R-hat and ESS, widened by what chance does to the worst of `count` elements.
+
+    In a sound run with autocorrelation time `t`, the variance between the half chains' means is
+    `t / n` times a chi-squared variable over its degrees of freedom, and the log of an estimated
+    ESS has a variance of about `10 / ESS`.
+    """
+    from scipy.special import chdtri, ndtri
+
+    degrees = 2 * chains - 1
+    between = min(autocorrelation, 5) * chdtri(degrees, 0.01 / count) / degrees
+    r_hat = math.sqrt(max(1 + (between - 1) / (length // 2), 1))
+    ess = min(100 * chains, chains * length / 5)
+    chance = -ndtri(min(10 / count, 0.5)) * math.sqrt(10 / max(ess, 100))
+    return min(max(r_hat, _R_HAT), _MOST_R_HAT), ess * math.exp(-chance)
+
+
+def assess(tree: Any, structure: Structure) -> Health:
+    """The health of a run, judged on the latents of `structure`."""
     from arviz_stats.base import array_stats
 
     posterior = tree["posterior"]
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
-    worst, ess, site = 0.0, np.inf, ""
-    for name in names if length >= 8 else ():
-        x = posterior[label(name)].values.reshape(chains, length, -1)
-        with np.errstate(all="ignore"):
-            if x.shape[-1] > _MOST_ELEMENTS:
-                blocks = np.array_split(x, -(-x.shape[-1] // 500), -1)
-                rough = np.concatenate([split_gelman_rubin(block) for block in blocks])
-                x = x[..., np.argsort(-np.nan_to_num(rough))[:_MOST_ELEMENTS]]
-            # A Cholesky factor has constant elements. A site with nothing else has not moved.
-            varies = np.ptp(x, (0, 1)) > 1e-6 * np.abs(x).max((0, 1))
-            x = np.moveaxis(
-                x[..., varies if varies.any() else np.ptp(x, (0, 1)) > 0], -1, 0
-            ).astype(float)
-            halves = x if chains > 1 else x[..., : length // 2 * 2].reshape(len(x), 2, length // 2)
-            r_hat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf).max() if len(x) else np.inf
-            ess = min(ess, np.nan_to_num(array_stats.ess(x)).min() if len(x) else 0.0)
-        worst, site = max((worst, site), (r_hat, name))
     stats = tree["sample_stats"] if "sample_stats" in tree.children else {}
-    divergences = stats["diverging"].values.sum() if "diverging" in stats else np.nan
-    bfmi = np.nan
-    if "energy" in stats and length >= 8:
-        with np.errstate(all="ignore"):
-            bfmi = np.min(array_stats.bfmi(stats["energy"].values))
+    divergences, saturated = (
+        float(stats[name].values.sum()) if name in stats else np.nan
+        for name in ("diverging", "reached_max_treedepth")
+    )
+    if length < _LEAST_DRAWS:
+        nothing, none = Worst(np.nan), Worst(0.0, structure.names("latent")[0])
+        return Health(
+            nothing, none, none, divergences, np.nan, saturated, chains * length, 1, 1, None
+        )
+    sites = {name: structure.sites[name] for name in structure.names("latent")}
+    draws = {name: posterior[label(name)].values for name in sites}
+    with np.errstate(all="ignore"):
+        found = screen(
+            draws, {name for name, site in sites.items() if site.free_shape != site.shape}
+        )
+        names = [element_name(name, sites[name].shape, i) for name, i in found.suspects]
+        x = np.array(
+            [draws[n].reshape(chains, length, -1)[..., i] for n, i in found.suspects], float
+        )
+        # ArviZ takes a series with a tiny range for a constant.
+        x = x - np.median(x, (1, 2), keepdims=True)
+        x = x / np.maximum(np.abs(x).max((1, 2), keepdims=True), 1e-300)
+        halves = x if chains > 1 else x[..., : length // 2 * 2].reshape(len(x), 2, length // 2)
+        r_hat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf, posinf=np.inf)
+        bulk = np.nan_to_num(array_stats.ess(x))
+        tail = np.nan_to_num(array_stats.ess(x, method="tail", prob=(0.05, 0.95)), nan=np.inf)
+        bfmi = np.min(array_stats.bfmi(stats["energy"].values)) if "energy" in stats else np.nan
+    unresolved = [element_name(name, sites[name].shape, i) for name, i in found.unresolved[:1]]
     return Health(
-        float(worst),
-        float(ess) if length >= 8 else 0.0,
-        float(divergences),
+        Worst(float(r_hat.max()), names[r_hat.argmax()]),
+        Worst(float(bulk.min()), names[bulk.argmin()]),
+        Worst(float(tail.min()), names[tail.argmin()]),
+        divergences,
         float(bfmi),
-        chains,
+        saturated,
         chains * length,
-        site,
+        *_limits(chains, length, found.varying, found.autocorrelation),
+        next(iter(unresolved), None),
     )

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-from numpyro import handlers
 
 from reparam.errors import ReparamError, suggest
 from reparam.model.apply import Applied, Spec, apply
+from reparam.model.call import Call
 from reparam.model.init import init_to_value
-from reparam.model.internals import Message, only
-from reparam.model.sites import Coordinate
-from reparam.model.survey import Call
-from reparam.model.transported import Transported
+from reparam.model.internals import Message
+from reparam.model.sites import Coordinate, OneSiteModel
 from reparam.pytree import Array
 from reparam.tables import Report, Table
 from reparam.transforms import supports
@@ -70,16 +68,10 @@ def _layers(fn: Coordinate | Scanned, value: Array, count: int) -> list[Any]:
     return rows[::-1]
 
 
-def _trace(call: Call, values: dict[str, Array]) -> dict[str, Message]:
-    start = handlers.substitute(handlers.seed(call, 0), substitute_fn=init_to_value(values=values))
-    with only([]):
-        return handlers.trace(start).get_trace()
-
-
 def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[str, Message]:
     """Add the lines of `call.model` to `report`, innermost first, and return its trace."""
-    model, trace = call.model, _trace(call, values)
-    if not isinstance(model, Applied | Transported):
+    model, trace = call.model, call.initial_trace(init_to_value(values=values))
+    if not isinstance(model, Applied | OneSiteModel):
         return trace
     same_point = {n: site["value"] for n, site in trace.items() if "reparam" in site}
     inner = _ledger(call.to(model.model), {**values, **same_point}, report)
@@ -87,7 +79,7 @@ def _ledger(call: Call, values: dict[str, Array], report: Explanation) -> dict[s
     def support(names: tuple[str, ...], of: dict[str, Message]) -> str:
         return ", ".join(supports.describe(of[name]["fn"].support) for name in names)
 
-    if isinstance(model, Transported):
+    if isinstance(model, OneSiteModel):
         site = trace[model.name]
         entries = Stack(model.transform).ledger(model.transform.inv(site["value"]))
         terms = [(entry.layer, -float(entry.log_det)) for entry in entries]
@@ -126,7 +118,7 @@ def explain(
     `values`; sites that it leaves out are at a fixed, safe point.
     """
     call = Call.of(model if spec is None else apply(model, spec), model_args, model_kwargs)
-    if not isinstance(call.model, Applied | Transported):
+    if not isinstance(call.model, Applied | OneSiteModel):
         raise ReparamError(
             "this model has no transforms to explain. Pass what reparam.apply or reparam.tune "
             "returned, with any other handlers inside it, or pass a spec."

@@ -1,7 +1,9 @@
 """Starting a sampler at values given under the model's own names."""
 
+from contextlib import suppress
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer import init_to_uniform
@@ -47,3 +49,24 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
             f"{supports.describe(fn.support)}. Choose one inside it."
         )
     return value
+
+
+def init_anywhere(site: Message) -> Array:
+    """`init_to_uniform`, which also gives each value of a discrete latent the same chance."""
+    if site["type"] != "sample" or site["value"] is not None:
+        return None
+    fn, key, shape = site["fn"], site["kwargs"]["rng_key"], site["kwargs"]["sample_shape"]
+    if fn.support.is_discrete:
+        return jax.random.choice(key, fn.enumerate_support(False).ravel(), fn.shape(shape))
+    return init_to_uniform(site)
+
+
+def init_to_prior(site: Message) -> Array:
+    """An init strategy that draws each continuous latent from its prior, if that has a sampler."""
+    if site["type"] == "sample" and site["value"] is None and not site["fn"].support.is_discrete:
+        fn, shape = site["fn"], site["kwargs"]["sample_shape"]
+        # Some of NumPyro's samplers need TensorFlow, and users often leave theirs empty.
+        with suppress(NotImplementedError, ImportError):
+            if (value := fn.sample(site["kwargs"]["rng_key"], shape)) is not None:
+                return jnp.broadcast_to(value, fn.shape(shape))
+    return init_anywhere(site)

@@ -11,7 +11,7 @@ from numpyro import handlers
 from numpyro.contrib.control_flow.cond import cond_wrapper
 from numpyro.infer import initialization
 from numpyro.infer.gibbs import Gibbs
-from numpyro.infer.util import _unconstrain_reparam
+from numpyro.infer.util import _transforms_from_trace, _unconstrain_reparam
 from numpyro.primitives import _PYRO_STACK, Messenger, apply_stack
 
 from reparam.pytree import Array
@@ -74,6 +74,23 @@ def run_arguments(mcmc: Any) -> tuple[tuple, dict[str, Any]]:
     return mcmc._args, mcmc._kwargs
 
 
+def max_tree_depth_of(kernel: Any) -> int | None:
+    """The limit on a NUTS kernel's trees after warm-up."""
+    depth = getattr(kernel, "_max_tree_depth", None)
+    return depth[1] if isinstance(depth, tuple) else depth
+
+
+def reruns_model(trace: dict[str, Message]) -> bool:
+    """Whether `MCMC` gets its draws by running the model, and not by mapping each site."""
+    found = _transforms_from_trace(trace, raise_warnings=False)
+    return found.has_deterministic or found.dynamic_support
+
+
+def skips_validation(fn: Any) -> bool:
+    """Whether this very distribution was built with `validate_args=False`."""
+    return vars(fn).get("_validate_args") is False
+
+
 def _function_of(handler: Messenger) -> Callable | None:
     return getattr(handler, "substitute_fn", None) or getattr(handler, "condition_fn", None)
 
@@ -98,13 +115,15 @@ def _start_values(handler: Messenger) -> dict[str, Array]:
     return keywords.get("values", {})
 
 
-def _ask(handler: Messenger, probe: Message) -> Array | None:
+def _ask(handler: Messenger, probe: Message, only_whether: bool) -> Array | None:
     """The value that `condition` or `substitute` has for this very name."""
     function = _function_of(handler)
     if function is None:
         return handler.data.get(probe["name"])
     if _strategy_of(handler):
         return None
+    if only_whether and (names := getattr(_source_of(handler), "latent_names", None)) is not None:
+        return True if probe["name"] in names else None
     probe = copy_message(probe)
     if not isinstance(_source_of(handler), dict):
         probe["kwargs"]["rng_key"] = jax.random.key(0)
@@ -151,8 +170,11 @@ class Outside:
         """Whether a handler of this kind is active."""
         return any(isinstance(handler, kind) for handler in self.stack)
 
-    def supply(self, msg: Message) -> Supply | None:
-        """What `condition`, `substitute`, `do` or `replay` would set this site to."""
+    def supply(self, msg: Message, *, only_whether: bool = False) -> Supply | None:
+        """What `condition`, `substitute`, `do` or `replay` would set this site to.
+
+        With `only_whether`, `msg` need not have the site's distribution, and the value is no use.
+        """
         found = None
         with only([]):
             for handler, probe in self._walk(msg):
@@ -164,7 +186,7 @@ class Outside:
                     if site is not None and site["type"] == "sample":
                         found = Supply(site["value"], False, handler.trace, name)
                 elif isinstance(handler, handlers.condition | handlers.substitute) and (
-                    (value := _ask(handler, probe)) is not None
+                    (value := _ask(handler, probe, only_whether)) is not None
                 ):
                     soft = isinstance(handler, handlers.substitute)
                     found = Supply(value, soft and (found is None or found.substituted))
@@ -190,8 +212,7 @@ class Outside:
         """Whether the model runs in unconstrained space, where NumPyro adds its own Jacobian."""
         sources = map(_source_of, self.stack)
         return any(
-            getattr(source, "func", None) is _unconstrain_reparam
-            or getattr(source, "unconstrains", False)
+            getattr(source, "func", None) is _unconstrain_reparam or hasattr(source, "latent_names")
             for source in sources
         )
 

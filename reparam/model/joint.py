@@ -14,9 +14,11 @@ import numpy as np
 
 from reparam.densities.pushforward import site_of
 from reparam.errors import ReparamError
+from reparam.families.parameters import log_validity
 from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic, sample_message
-from reparam.model.sites import Carrier, NewSite, Weights, send_enumerated_prior
+from reparam.model.jacobian import Weights, with_jacobian
+from reparam.model.sites import Carrier, NewSite, send_enumerated_prior
 from reparam.pytree import Array, is_traced
 from reparam.transforms import autodiff, checks, supports
 from reparam.transforms.base import as_float
@@ -174,12 +176,12 @@ class JointRun:
         log_jacobian = per_element(
             autodiff.value_and_log_det(joint.to_values, coordinates, axes)[1]
         )
-        total = log_jacobian + last.weights.correction(log_jacobian, keep=self.keep)
+        total = with_jacobian(0.0, log_jacobian, keep=self.keep, weight=last.weights.jacobian)
         for member in members:
             fn = member.site["fn"]
-            prior = fn.log_prob(member.value)
+            prior = fn.log_prob(member.value) + log_validity(fn)
             if member.weights.default is not None:
-                prior = prior + member.weights.default_term(fn, member.value)
+                prior = with_jacobian(prior, member.weights.default_term(fn, member.value))
             if member.enumerated:
                 send_enumerated_prior(outside, member.site, prior)
             else:

@@ -11,7 +11,8 @@ from reparam.errors import ReparamError
 from reparam.families.non_centered import Standardize
 from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic
-from reparam.model.sites import Carrier, Coordinate, Weights
+from reparam.model.jacobian import Weights
+from reparam.model.sites import Carrier, Coordinate
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.binding import bind
@@ -21,7 +22,7 @@ from reparam.transforms.stack import Stack
 def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bool) -> bool:
     """Emit the site `name`, and make `msg` deterministic. Says if the site's bounds may move."""
     pin = outside.supply(msg)
-    supply = outside.supply({**msg, "name": name})
+    supply = outside.supply({**msg, "name": name}, only_whether=True)
     if pin is not None and not (pin.substituted and supply is not None and supply.substituted):
         return False
     if isinstance(msg["fn"], Carrier):

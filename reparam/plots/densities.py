@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution, Uniform
 
-from reparam.diagnostics.figures import BLUE, GREEN, GREY, ORANGE, as_text
-from reparam.diagnostics.geometry import trace_density
-from reparam.plots.style import legend_below, panels
+from reparam.densities.geometry import trace_density
+from reparam.plots.style import BLUE, GREEN, GREY, ORANGE, as_text, legend_below, panels
 from reparam.transforms import Affine, Stack
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.backend_bases import MouseButton
 from matplotlib.widgets import Slider
 
-from reparam.diagnostics.figures import BLUE
-from reparam.diagnostics.geometry import Warp
+from reparam.densities.geometry import Warp
 from reparam.plots.plane import describe_areas, draw_patch, grid_lines
+from reparam.plots.style import BLUE
 
 
 class WarpExplorer:

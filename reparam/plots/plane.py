@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Polygon
 
-from reparam.diagnostics.figures import BLUE, ORANGE, as_text
-from reparam.diagnostics.geometry import Patch, Warp, ledger_on_grid, time_determinants
-from reparam.plots.style import legend_below, panels
+from reparam.densities.geometry import Patch, Warp, ledger_on_grid, time_determinants
+from reparam.plots.style import BLUE, ORANGE, as_text, legend_below, panels
 
 
 def grid_lines(limits: tuple[float, float]) -> np.ndarray:

@@ -4,6 +4,14 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
+
+
+def as_text(label: str) -> str:
+    """`label`, safe from being read as mathematics by matplotlib."""
+    return label.replace("$", r"\$")
+
 
 def panels(
     count: int, width: float = 4.0, height: float = 3.3, columns: int = 4, **options: Any

@@ -49,7 +49,8 @@ class Transform(Frozen, transforms.Transform, ABC):
         """NumPyro's hook for `==`: the same class, with the same parameters."""
         if type(other) is not type(self):
             return False
-        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
+        flattened: list[Any] = [jax.tree.flatten(self), jax.tree.flatten(other)]
+        (ours, structure), (theirs, other_structure) = flattened
         return structure == other_structure and all(
             a is b or (not is_traced((a, b)) and np.array_equal(a, b)) for a, b in zip(ours, theirs)
         )

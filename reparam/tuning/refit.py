@@ -1,33 +1,17 @@
-"""One round of fitting. Each stage is kept only if it does better on draws that it has not seen."""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+"""One round of fitting. Each part is kept only if it does better on draws that it has not seen."""
 
 import numpy as np
 
 from reparam import flows
 from reparam.indices import spaced
-from reparam.model.chart import Chart
-from reparam.model.survey import Survey
 from reparam.pytree import Array
+from reparam.sampler.sampler import Sampler
 from reparam.transforms.stack import Stack
-from reparam.tuning.coordinates import Coordinates
-from reparam.tuning.engine import Engine, Scores
-from reparam.tuning.evidence import fit_evidence
-from reparam.tuning.whitening import Cloud, fit_diagonal, fit_linear, fit_margins
-
-# A fit sees at most this many numbers, which bounds its time and memory in high dimension.
-_MOST_NUMBERS = 1_200_000
-# Always the same count, so that training compiles once.
-_FLOW_DRAWS = 640
-
-
-class Fitted(NamedTuple):
-    """Coordinates, the held-out Fisher divergence that they leave, and the draws behind them."""
-
-    coordinates: Coordinates
-    misfit: float = np.inf
-    scores: Scores | None = None
+from reparam.transport.block import Block
+from reparam.transport.coordinates import Coordinates, Scores
+from reparam.transport.fisher import Cloud, fit_diagonal, fit_linear, fit_margins
+from reparam.tuning.settings import Settings
+from reparam.tuning.state import Fit
 
 
 def _held_out(count: int) -> np.ndarray:
@@ -39,89 +23,94 @@ def _usable(scores: Scores) -> np.ndarray:
     return np.all([np.isfinite(a).all(1) for a in (scores.w, scores.score_w, scores.downstream)], 0)
 
 
-def _grade(scores: Scores, blank: Coordinates) -> float:
-    """The held-out misfit that a chart leaves after the linear maps."""
-    if not _usable(scores).all():
-        return np.inf
-    held = _held_out(len(scores.w))
-    cloud = fit_diagonal(Cloud(scores.w, scores.score_w))[1]
-    return fit_linear(cloud, held, blank.linear, refit=False)[1].take(held).misfit
-
-
-def _rivals(chart: Chart, found: Survey) -> Iterator[str]:
-    """The sites to try leaving alone. A normal hierarchy's transport already includes that."""
-    for slot in chart.slots:
-        site = found.sites[slot.name]
-        normal = site.parents and site.family in ("Normal", "LogNormal", "ZeroSumNormal")
-        if slot.kind in ("scalar", "learned") and not normal:
-            yield slot.name
-
-
-def _improve_chart(engine: Engine, old: Coordinates, scores: Scores) -> tuple[Chart, Scores]:
+def _improve_blocks(sampler: Sampler, old: Coordinates, scores: Scores) -> Fit:
+    """Better blocks, with the held-out misfit that they leave after the linear maps."""
     held = _held_out(len(scores.u))
-    best = (_grade(scores, old), old.chart, scores)
 
-    def attempt(chart: Chart) -> tuple[float, Chart, Scores]:
-        rescored = engine.score(old._replace(chart=chart), scores.u)
-        return _grade(rescored, old), chart, rescored
+    def graded(coordinates: Coordinates, scores: Scores) -> Fit:
+        if not _usable(scores).all():
+            return Fit(coordinates, np.inf, scores)
+        cloud = fit_diagonal(Cloud(scores.w, scores.score_w))[1]
+        cloud = fit_linear(cloud, held, old.transform.linear, refit=False)[1]
+        return Fit(coordinates, cloud.take(held).misfit, scores)
 
+    def attempt(blocks: dict[str, Block]) -> Fit:
+        coordinates = old.replace(blocks=blocks)
+        return graded(coordinates, sampler.score(coordinates, scores.u))
+
+    best = graded(old, scores)
     # Each sweep passes messages one level further up.
     for _ in range(3):
-        latest = fit_evidence(best[1], best[2].take(~held))
-        previous, trial = best[0], attempt(latest)
-        best = trial if trial[0] < previous else best
-        if not trial[0] < 0.8 * previous:
+        assert best.scores is not None
+        train = best.scores.take(~held)
+        u, downstream = old.layout.split(train.u), old.layout.split(train.downstream)
+        latest = {name: b.fit(u, downstream) for name, b in best.coordinates.blocks.items()}
+        previous, trial = best.misfit, attempt(latest)
+        best = trial if trial.misfit < previous else best
+        if not trial.misfit < 0.8 * previous:
             break
-    for name in _rivals(old.chart, engine.found) if len(held) > 100 else ():
-        evidence = best[1].evidence
-        flipped = latest.evidence[name].replace(active=1 - evidence[name].active)
-        trial = attempt(best[1].replace(evidence={**evidence, name: flipped}))
-        # A site outside any hierarchy has to earn its transport.
-        spare = evidence[name].active and not engine.found.sites[name].is_hierarchical
-        best = trial if trial[0] < (1.02 if spare else 0.9) * best[0] else best
-    return best[1:]
+    for name in old.blocks if len(held) > 100 else ():
+        blocks = best.coordinates.blocks
+        if other := blocks[name].alternative(latest[name], sampler.target.sites[name]):
+            trial = attempt({**blocks, name: other[0]})
+            best = trial if trial.misfit < other[1] * best.misfit else best
+    return best
 
 
-def refit(engine: Engine, old: Coordinates, u: np.ndarray, *, chart: bool, margins: bool) -> Fitted:
+def refit(
+    sampler: Sampler,
+    settings: Settings,
+    old: Coordinates,
+    u: np.ndarray,
+    *,
+    blocks: bool = False,
+    margins: bool = False,
+) -> Fit:
     """New coordinates for the draws `u`, or `old` if no finite fit is found."""
-    scores = engine.score(old, u[spaced(len(u), max(_MOST_NUMBERS // u.shape[1], 100))])
+    u = u[spaced(len(u), max(settings.most_fitted_numbers // u.shape[1], 100))]
+    parts = old.layout.split(u)
+    new = old.replace(blocks={name: block.locate(parts) for name, block in old.blocks.items()})
+    scores = sampler.score(new, u)
     scores = scores.take(_usable(scores))
     if len(scores.u) < 8:
-        return Fitted(old)
-    new, held = (
-        Coordinates.identity(old.chart, old.switch and old.switch.flow),
-        _held_out(len(scores.u)),
-    )
+        return Fit(old)
+    held = _held_out(len(scores.u))
     try:
-        if chart and old.chart.evidence:
-            improved, scores = _improve_chart(engine, old, scores)
-            new = new._replace(chart=improved)
+        if blocks and old.blocks:
+            new, _, scores = _improve_blocks(sampler, new, scores)  # type: ignore[assignment]
         diagonal, cloud = fit_diagonal(Cloud(scores.w, scores.score_w))
-        linear, cloud = fit_linear(cloud, held, old.linear)
-        new = new._replace(diagonal=diagonal, linear=linear)
-        if margins and old.tails is not None:
+        linear, cloud = fit_linear(cloud, held, old.transform.linear)
+        whitening = old.transform.cleared().replace(diagonal=diagonal, linear=linear)
+        if margins and whitening.tails is not None:
             affine, tails, cloud = fit_margins(cloud, held)
-            new = new._replace(margins=affine, tails=tails)
+            whitening = whitening.replace(margins=affine, tails=tails)
     except np.linalg.LinAlgError:
-        return Fitted(old)
-    return Fitted(new, cloud.take(held).misfit, scores) if cloud.misfit < np.inf else Fitted(old)
+        return Fit(old)
+    if not cloud.misfit < np.inf:
+        return Fit(old)
+    return Fit(new.replace(transform=whitening), cloud.take(held).misfit, scores)
 
 
-def refit_flow(key: Array, engine: Engine, old: Fitted, flow: Stack, u: np.ndarray) -> Fitted:
+def refit_flow(
+    key: Array, sampler: Sampler, settings: Settings, old: Fit, flow: Stack, u: np.ndarray
+) -> Fit:
     """`old` with `flow` trained on top, or as it is if that does not pay."""
-    coordinates, switch = old.coordinates, old.coordinates.switch
-    assert switch is not None
-    below = engine.score(coordinates._replace(switch=switch.replace(on=np.zeros(()))), u)
+    whitening = old.coordinates.transform
+
+    def switched(**changes: Array) -> Coordinates:
+        switch = whitening.switch.replace(**changes)
+        return old.coordinates.replace(transform=whitening.replace(switch=switch))
+
+    below = sampler.score(switched(on=np.zeros(())), u)
     below = below.take(_usable(below) & np.isfinite(below.z + below.score_z).all(1))
     held = _held_out(len(below.u))
-    train = np.flatnonzero(~held)[np.linspace(0, (~held).sum() - 1, _FLOW_DRAWS).astype(int)]
+    rows = np.linspace(0, (~held).sum() - 1, settings.flow_draws).astype(int)
+    train = below.take(np.flatnonzero(~held)[rows])
     options = {"learning_rate": 0.01, "batch_size": 64, "max_epochs": 250, "patience": 30}
-    fit = flows.fit_fisher(
-        key, flow, below.z[train], below.score_z[train], progress_bar=False, **options
-    )
-    trial = coordinates._replace(switch=switch.replace(flow=fit.flow, on=np.ones(())))
-    rescored = (engine.score(candidate, below.u[held]) for candidate in (coordinates, trial))
+    fit = flows.fit_fisher(key, flow, train.z, train.score_z, progress_bar=False, **options)
+    trial = switched(flow=fit.flow, on=np.ones(()))
+    rescored = (sampler.score(candidate, below.u[held]) for candidate in (old.coordinates, trial))
     before, after = (Cloud(scores.z, scores.score_z).misfit for scores in rescored)
-    if after < (1.0 if coordinates.has_flow else 0.6) * before:
+    if after < (1.0 if whitening.has_flow else 0.6) * before:
         return old._replace(coordinates=trial, misfit=after)
     return old._replace(misfit=before)

@@ -6,15 +6,19 @@ the one that gives a set acceptance rate.
 
 import numpy as np
 
-from reparam.tuning.engine import Draws
-
-_RUNGS = np.log([0.55, 0.68, 0.82, 1.0, 1.15, 1.32])
-LADDER_DRAWS = 150
+from reparam.sampler.driver import Draws
+from reparam.tuning.settings import Settings
 
 
-def ladder(log_step: float, chain: int) -> np.ndarray:
+def settled(draws: Draws) -> np.ndarray:
+    """Each chain's mean log step size over the second half of a window."""
+    late = draws.step_size[:, draws.step_size.shape[1] // 2 :]
+    return np.log(late + 1e-30).mean(1, dtype=float)
+
+
+def ladder(settings: Settings, log_step: float, chain: int) -> np.ndarray:
     """Log step sizes around `log_step`, which take turns."""
-    return log_step + _RUNGS[(np.arange(LADDER_DRAWS) + chain) % len(_RUNGS)]
+    return log_step + np.resize(np.roll(np.log(settings.ladder), -chain), settings.ladder_draws)
 
 
 def _effective_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:

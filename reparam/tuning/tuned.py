@@ -1,30 +1,31 @@
 """`tune`, and the model that it returns."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-from tqdm.auto import tqdm
 
 from reparam import storage
 from reparam.errors import ReparamError, require_counts
-from reparam.model.chart import Chart
-from reparam.model.survey import Call, Survey, survey
-from reparam.model.transported import Transported
+from reparam.keys import generator, require_key
+from reparam.model.call import Call
+from reparam.progress import Progress
 from reparam.pytree import Array, Record, Shape, static
-from reparam.transforms.base import Transform
-from reparam.tuning.refit import Fitted
+from reparam.sampler.sampler import Sampler
+from reparam.target import Target
+from reparam.target.starts import Starts
+from reparam.transport.coordinates import Coordinates
+from reparam.transport.transported import Transported
 from reparam.tuning.report import TuningReport, summarize
-from reparam.tuning.warmup import ITERATIONS, Warmup
+from reparam.tuning.settings import Settings
+from reparam.tuning.stages import first_coordinates, warm_up
+from reparam.tuning.state import TuningState
 
 
 class Tuning(Record, tag="Tuning"):
     """All that a tuned model holds besides the model itself."""
 
-    chart: Chart
-    transform: Transform
+    coordinates: Coordinates
     report: TuningReport
     name: str = static()
     shapes: tuple[tuple[str, Shape], ...] = static()
@@ -34,7 +35,7 @@ class Tuned(Transported):
     """An ordinary NumPyro model, in coordinates where its posterior is nearly standard normal."""
 
     def __init__(self, model: Callable, tuning: Tuning) -> None:
-        super().__init__(model, tuning.chart, tuning.transform, tuning.name)
+        super().__init__(model, tuning.coordinates, tuning.name)
         self._tuning, self.report = tuning, tuning.report
 
     def save(self, path: storage.PathLike) -> None:
@@ -48,41 +49,43 @@ class Tuned(Transported):
         return self.report._repr_html_()
 
 
-def _shapes(found: Survey) -> dict[str, Shape]:
-    return {name: found.sites[name].shape for name in found.names("latent", "discrete", "observed")}
+def _shapes(target: Target) -> dict[str, Shape]:
+    return {n: target.sites[n].shape for n in target.names("latent", "discrete", "observed")}
 
 
-@contextmanager
-def progress(total: int, *, shown: bool) -> Iterator[tuple[tqdm, Callable[[int], None]]]:
-    """A progress bar that makes room for windows that were not planned."""
-    with tqdm(total=total, desc="tuning", disable=not shown) as bar:
-
-        def advance(count: int) -> None:
-            bar.total = max(bar.total, bar.n + count)
-            bar.update(count)
-
-        yield bar, advance
-
-
-def warm_up(
-    key: Array, call: Call, num_chains: int, max_tree_depth: int, advance: Callable[[int], None]
-) -> tuple[Tuned, Warmup]:
-    """The tuned model, and the chains that were run to find it."""
-    require_counts(num_chains=num_chains, max_tree_depth=max_tree_depth)
-    found = survey(call)
-    found.require_whole_data("tuning")
-    warmup = Warmup(key, call, found, num_chains, max_tree_depth, advance)
-    # Early draws may overflow. Every fit is checked before it is used.
-    with np.errstate(all="ignore"):
-        warmup.run()
-    name, coordinates = "tuned", warmup.fitted.coordinates
-    while name in found.sites:
+def site_name(target: Target) -> str:
+    """A name for a tuned model's one site, which the model does not use."""
+    name = "tuned"
+    while name in target.sites:
         name += "_"
-    shapes, report = tuple(_shapes(found).items()), summarize(warmup)
-    warmup.fitted = Fitted(coordinates)  # Frees the stored scores.
-    return Tuned(
-        call.model, Tuning(coordinates.chart, coordinates.pruned(), report, name, shapes)
-    ), warmup
+    return name
+
+
+def run_tuning(
+    rng_key: Array,
+    target: Target,
+    init_strategy: Callable | None,
+    num_chains: int,
+    max_tree_depth: int,
+    bar: Progress,
+) -> tuple[Tuned, Sampler, TuningState]:
+    """The tuned model, and the sampler and chains that found it."""
+    require_counts(num_chains=num_chains, max_tree_depth=max_tree_depth)
+    rng, settings = generator(rng_key), Settings()
+    target.require_exact("tuning")
+    starts, coordinates = Starts(target, init_strategy), first_coordinates(target, settings)
+    bar.total += settings.planned_draws
+    sampler = Sampler(starts, coordinates, max_tree_depth, bar.advance)
+    state = warm_up(rng, sampler, settings, coordinates, num_chains)
+    tuning = Tuning(
+        state.coordinates.replace(transform=state.coordinates.transform.pruned()),
+        summarize(state, target.structure, sampler.gradients),
+        site_name(target),
+        tuple(_shapes(target).items()),
+    )
+    # The stored draws are no longer needed.
+    state = state._replace(fit=state.fit._replace(scores=None), windows=())
+    return Tuned(target.call.model, tuning), sampler, state
 
 
 def tune(
@@ -91,14 +94,35 @@ def tune(
     *,
     model_args: tuple = (),
     model_kwargs: dict[str, Any] | None = None,
+    init_strategy: Callable | None = None,
     num_chains: int = 4,
     max_tree_depth: int = 10,
     progress_bar: bool = True,
 ) -> Tuned:
-    """`model`, in coordinates found from short runs of NUTS. Its `report` says what they are."""
-    call = Call.of(model, model_args, model_kwargs)
-    with progress(ITERATIONS, shown=progress_bar) as (_, advance):
-        return warm_up(rng_key, call, num_chains, max_tree_depth, advance)[0]
+    """`model`, in coordinates found from short runs of NUTS. It warns if there are several modes.
+
+    Args:
+        rng_key: A JAX key. The same key gives the same result.
+        model: A NumPyro model.
+        model_args: Its positional arguments.
+        model_kwargs: Its keyword arguments.
+        init_strategy: Where chains start, as in `nuts`.
+        num_chains: The number of chains.
+        max_tree_depth: A path has fewer than `2 ** max_tree_depth` steps.
+        progress_bar: Whether to show one.
+
+    Returns:
+        An ordinary NumPyro model, with a `report` of what was chosen and a `save` method.
+    """
+    require_key(rng_key)
+    target = Target.of(model, model_args, model_kwargs)
+    with Progress(total=0, desc="tuning", disable=not progress_bar) as bar:
+        tuned, _, state = run_tuning(
+            rng_key, target, init_strategy, num_chains, max_tree_depth, bar
+        )
+    if not state.modes.is_settled:
+        warnings.warn(f"{state.modes.summary} A sampler may miss some of the mass.", stacklevel=2)
+    return tuned
 
 
 def load(
@@ -110,7 +134,12 @@ def load(
 ) -> Any:
     """Read a saved flow, or saved coordinates for `model`, whose sites and shapes must match.
 
-    If the model needs arguments and none are given, its latent sites are checked when it is run.
+    Args:
+        path: A file from a tuned model's `save`, or from `flows.save`.
+        model: The plain model that was tuned, or None for a flow.
+        model_args: Its positional arguments. If it needs some and has none, its latent sites are
+            checked when it is run.
+        model_kwargs: Its keyword arguments.
     """
     content = storage.read(path)
     if not isinstance(content, Tuning):
@@ -126,7 +155,7 @@ def load(
         for p in parameters
     )
     if call.args or call.kwargs or not needs_arguments:
-        saved, now = dict(content.shapes), _shapes(survey(call, dependencies=False))
+        saved, now = dict(content.shapes), _shapes(Target.of(model, call.args, call.kwargs))
         for name in saved | now:
             if saved.get(name) != now.get(name):
                 then, here = (

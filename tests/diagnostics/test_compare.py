@@ -9,7 +9,7 @@ from numpyro.infer.autoguide import AutoNormal
 
 import reparam
 from reparam.diagnostics.propriety import improper_sites
-from reparam.model.survey import Call
+from reparam.target import Target
 from tests.helpers import KEY, assert_mean, one_site
 
 PROPER = {
@@ -101,9 +101,11 @@ def coin(heads):
     ],
 )
 def test_the_tail_probe(model, transform, improper, tolerance):
-    call = Call.of(reparam.apply(model, {"x": reparam.Stack(transform, name="u")}, jacobian=False))
+    target = Target.of(
+        reparam.apply(model, {"x": reparam.Stack(transform, name="u")}, jacobian=False)
+    )
     starts = [{"u": jnp.array(u), "theta": jnp.array([0.5, -1, 2])} for u in (-0.5, 0.1, 1.0)]
-    assert improper_sites(call, ["u"], starts) == ["u"] * improper
+    assert improper_sites(target, ["u"], starts) == ["u"] * improper
 
 
 @pytest.mark.slow

@@ -1,0 +1,233 @@
+"""Deriving every group of an ArviZ `DataTree` from draws of a model's latents."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from reparam.devices import Spread
+from reparam.inference.arguments import numerical_arguments
+from reparam.inference.dimensions import Variable, checked, label, own_dims, require_usable
+from reparam.inference.likelihood import data_terms
+from reparam.pytree import Array, Shape
+from reparam.target import Target
+from reparam.target.layout import Layout
+from reparam.transforms import supports
+from reparam.transport.coordinates import Coordinates
+
+Groups = dict[str, dict[str, Array]]
+# How many numbers are in flight at once, and how many go into a pointwise group unasked.
+_BATCH_NUMBERS = 2**21
+_MOST_POINTWISE = 2**25
+_DATA_GROUPS = ("observed_data", "constant_data")
+
+
+class Converter:
+    """Plans a tree before any sampling, so that bad `coords` or `dims` cost no run.
+
+    `discrete` names the discrete latents that have draws; the others were summed out. The `z` of
+    any coordinates is stored under `tuned_site`, if that is given.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        count: int,
+        coords: dict[str, Any] | None = None,
+        dims: dict[str, list[str]] | None = None,
+        pointwise: bool | None = None,
+        *,
+        discrete: Collection[str] = (),
+        tuned_site: str | None = None,
+    ) -> None:
+        self.target, self.count, self.tuned_site = target, count, tuned_site
+        self.coords, self.dims = checked(coords, dims)
+        self.summed_out = set(target.names("discrete")) - set(discrete)
+        self.arguments = numerical_arguments(target.call)
+        self.notes: list[str] = []
+        self.plan = self._plan()
+        self._limit_pointwise(pointwise)
+        require_usable(self.plan, self.coords, self.dims)
+
+    def _is_known(self, name: str, target: Target) -> bool:
+        """Whatever depends on a latent that was summed out has no one value per draw."""
+        site = target.sites[name]
+        return not self.summed_out & {name, *site.parents, *site.inputs}
+
+    def _variable(self, name: str, field: str = "shape") -> Variable:
+        """`field` is that of `SiteInfo` which has the variable's shape."""
+        site = self.target.plain.sites.get(name) or self.target.sites[name]
+        shape: Shape = getattr(site, field)
+        event_dim = (
+            None if site.kind == "deterministic" else site.event_dim + len(shape) - len(site.shape)
+        )
+        if field == "batch_shape":
+            event_dim = 0
+        # A change of shape leaves only the batch axes with their meaning.
+        kept = len(shape) - (0 if shape == site.shape else event_dim or 0)
+        own, given = own_dims(site, shape, event_dim), self.dims.get(name, [])[:kept]
+        return Variable(shape, [a or b for a, b in zip(given, own)] + own[len(given) :])
+
+    def _plan(self) -> dict[str, dict[str, Variable]]:
+        target, plain, sites = self.target, self.target.plain, self.target.sites
+        values = [
+            name
+            for name in target.names("latent", "discrete", "deterministic")
+            if sites[name].kind == "latent" or not self.summed_out & sites[name].inputs
+        ]
+        new = [name for name in values if sites[name].role == "new"]
+        priors = [n for n in plain.names("latent", "discrete") if self._is_known(n, plain)]
+        data, unclear = data_terms(plain.structure)
+        if hidden := [name for name in data if not self._is_known(name, plain)]:
+            data = []
+            self.notes.append(
+                f"log_likelihood is left out: {', '.join(hidden)} has no term for each row once "
+                "the discrete latents are summed out. Use a mixture distribution to get one."
+            )
+        elif unclear:
+            self.notes.append(
+                f"log_likelihood, and so LOO, leaves out the factor {', '.join(unclear)}. If that "
+                "is data, give it one term for each row, in a plate that holds no latent."
+            )
+        names = {
+            "posterior": ([name for name in values if name not in new], "shape"),
+            "unconstrained_posterior": (
+                [n for n in plain.names("latent") if n in values],
+                "free_shape",
+            ),
+            "coordinates": (new, "shape"),
+            "log_jacobian": ([n for n in new if sites[n].kind == "latent"], "batch_shape"),
+            "log_prior": (priors, "batch_shape"),
+            "log_likelihood": (data, "batch_shape"),
+            "observed_data": (
+                [n for n in target.names("observed") if not sites[n].inputs],
+                "shape",
+            ),
+        }
+        plan = {g: {n: self._variable(n, field) for n in own} for g, (own, field) in names.items()}
+        plan["constant_data"] = {
+            name: Variable(array.shape, list(self.dims.get(name, []))[: array.ndim])
+            for name, array in self.arguments.items()
+            if name in self.dims or name not in ("chain", "draw")
+        }
+        return plan
+
+    def _limit_pointwise(self, pointwise: bool | None) -> None:
+        for group in ("log_likelihood", "log_prior"):
+            numbers = self.count * sum(math.prod(v.shape) for v in self.plan[group].values())
+            if pointwise is False or (pointwise is None and numbers > _MOST_POINTWISE):
+                self.plan[group] = {}
+                self.notes.append(f"{group} is left out. Pass pointwise=True to keep it.")
+
+    def _groups(self, latents: dict[str, Array]) -> Groups:
+        """The variables that must be computed for one draw."""
+        target, plan = self.target, self.plan
+        trace = plain = target.trace(latents)
+        if target.plain is not target:
+            own = set(target.plain.names("latent", "discrete")) & set(trace) - self.summed_out
+            plain = target.plain.trace({name: trace[name]["value"] for name in own})
+        slots = {slot.name: slot for slot in Layout.of(target.plain.structure).slots}
+        return {
+            "posterior": {name: trace[name]["value"] for name in plan["posterior"]},
+            "coordinates": {name: trace[name]["value"] for name in plan["coordinates"]},
+            "unconstrained_posterior": {
+                name: slots[name].unconstrain(plain[name])
+                for name in plan["unconstrained_posterior"]
+                if not supports.is_real(plain[name]["fn"].support)
+            },
+            "log_jacobian": {
+                n: trace[n]["fn"].log_jacobian(latents[n]) for n in plan["log_jacobian"]
+            },
+            **{
+                group: {n: plain[n]["fn"].log_prob(plain[n]["value"]) for n in plan[group]}
+                for group in ("log_prior", "log_likelihood")
+            },
+            "observed_data": {name: trace[name]["value"] for name in plan["observed_data"]},
+        }
+
+    def compile(self, coordinates: Coordinates | None = None) -> Callable[[Any, dict], Any]:
+        """Start compiling, and return a function from draws and statistics to the tree.
+
+        The draws have chain and draw axes. They are the `z` of `coordinates`, or a dict of latents.
+        """
+
+        def derive(draw: Any) -> Groups:
+            if coordinates is None:
+                return self._groups(draw)
+            handler = coordinates.at(draw).run(self.target.call)
+            groups = self._groups(handler.values)
+            if self.tuned_site:
+                groups["log_jacobian"][self.tuned_site] = handler.log_jacobian
+            return groups
+
+        def in_batch(draws: Any) -> tuple[Groups, dict[str, Array]]:
+            groups = jax.lax.map(derive, draws)
+            return groups, {name: x[0] for name, x in groups.pop("observed_data").items()}
+
+        sites = self.target.sites
+        numbers = sum(math.prod(site.shape) for site in sites.values())
+        batch = min(max(_BATCH_NUMBERS // max(numbers, 1), 1), self.count)
+        example: Any = {
+            name: np.zeros((batch, *sites[name].shape), sites[name].dtype)
+            for name in self.target.names("latent", "discrete")
+            if name not in self.summed_out
+        }
+        example = example if coordinates is None else np.zeros((batch, coordinates.layout.dim))
+        program = Spread(in_batch, example, local=True, effort=1)
+
+        def convert(draws: Any, stats: dict[str, Array]) -> Any:
+            groups = _in_batches(program, draws, batch)
+            if self.tuned_site:
+                groups["coordinates"][self.tuned_site] = draws
+            return self._tree(groups | {"sample_stats": stats})
+
+        return convert
+
+    def _tree(self, groups: Groups) -> Any:
+        import xarray
+        from arviz_base import dict_to_dataset
+
+        groups["unconstrained_posterior"] = {
+            name: groups["unconstrained_posterior"].get(name, groups["posterior"][name])
+            for name in self.plan["unconstrained_posterior"]
+        }
+        observed = groups["observed_data"].values()
+        groups["constant_data"] = {
+            name: x
+            for name, x in self.arguments.items()
+            if name in self.plan["constant_data"]
+            and not any(x.ndim and np.array_equal(x.astype(y.dtype), y, True) for y in observed)
+        }
+        datasets = {}
+        for group, arrays in groups.items():
+            plan = self.plan.get(group, {})
+            order = [name for name in (*plan, *arrays) if name in arrays]
+            if arrays:
+                datasets[group] = dict_to_dataset(
+                    {label(name): np.asarray(arrays[name]) for name in order},
+                    coords=self.coords,
+                    dims={label(n): [d and label(d) for d in v.dims] for n, v in plan.items()},
+                    sample_dims=[] if group in _DATA_GROUPS else ["chain", "draw"],
+                    check_conventions=False,
+                )
+        tree = xarray.DataTree.from_dict(datasets)
+        if self.notes:
+            tree.attrs["note"] = " ".join(self.notes)
+        return tree
+
+
+def _in_batches(program: Spread, draws: Any, batch: int) -> Groups:
+    lead = jax.tree.leaves(draws)[0].shape[:2]
+    total, groups = math.prod(lead), None
+    flat = jax.tree.map(lambda x: np.asarray(x).reshape(total, *x.shape[2:]), draws)
+    for start in range(0, total, batch):
+        rows = np.minimum(np.arange(start, start + batch), total - 1)
+        ((part, observed),) = program([(jax.tree.map(lambda x, rows=rows: x[rows], flat),)])
+        groups = groups or jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
+        for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
+            whole[rows] = piece
+    return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups) | {
+        "observed_data": observed
+    }

@@ -1,0 +1,99 @@
+"""The figures of the reports, built on ArviZ. They draw only what a report holds."""
+
+from typing import Any
+
+import numpy as np
+
+from reparam.errors import ReparamError
+from reparam.plots.style import BLUE, GREY, ORANGE, as_text
+
+
+def _tree(group: str, arrays: dict[str, np.ndarray]) -> Any:
+    """ArviZ sees neutral names. The panels get the users' own as titles."""
+    from arviz_base import from_dict
+
+    return from_dict(
+        {group: {f"q{i}": np.atleast_2d(array) for i, array in enumerate(arrays.values())}}
+    )
+
+
+def _layout(count: int) -> dict[str, Any]:
+    size = (max(4.2 * min(count, 2), 6), 3.2 * -(-count // 2) + 0.4)
+    return {
+        "backend": "matplotlib",
+        "col_wrap": 2,
+        "figure_kwargs": {"figsize": size, "layout": "constrained"},
+    }
+
+
+def _finish(collection: Any, names: Any, title: str) -> tuple[Any, list[Any]]:
+    figure = collection.get_viz("figure")
+    axes = [collection.get_target(f"q{i}", {}) for i in range(len(names))]
+    for axis, name in zip(axes, names):
+        axis.set_title(as_text(name))
+    if title:
+        figure.suptitle(title)
+    return figure, axes
+
+
+def overlay(runs: dict[str, dict[str, np.ndarray]], title: str) -> Any:
+    """The densities of the same quantities in one or two runs."""
+    from arviz_plots import plot_dist
+    from matplotlib.lines import Line2D
+
+    names = next(iter(runs.values()))
+    styles: dict[str, Any] = {
+        "color": [BLUE, ORANGE][: len(runs)],
+        "linestyle": ["-", "--"][: len(runs)],
+    }
+    collection = plot_dist(
+        {run: _tree("posterior", arrays) for run, arrays in runs.items()},
+        kind="kde",
+        aes={"color": ["model"], "linestyle": ["model"]},
+        visuals=dict.fromkeys(
+            ("credible_interval", "point_estimate", "point_estimate_text"), False
+        ),
+        **styles,
+        **_layout(len(names)),
+    )
+    figure = _finish(collection, names, title)[0]
+    lines = [Line2D([], [], color=color, linestyle=style) for color, style in zip(*styles.values())]
+    figure.legend(lines, list(runs), loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def rank_ecdf(uniforms: dict[str, np.ndarray], title: str) -> Any:
+    """The distance of each quantity's rank ECDF from the uniform one."""
+    from arviz_plots import plot_ecdf_pit
+
+    collection = plot_ecdf_pit(_tree("prior_sbc", uniforms), **_layout(len(uniforms)))
+    figure, axes = _finish(collection, uniforms, title)
+    for axis in axes:
+        axis.set(xlabel="rank of the true value", ylabel="ECDF minus uniform")
+        axis.set_ylim(1.15 * np.array(axis.get_ylim()))
+    return figure
+
+
+def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> Any:
+    """A right model's points lie on the diagonal."""
+    from arviz_plots import PlotCollection
+
+    if not terms:
+        raise ReparamError(
+            "this audit met no Jacobian that varies, so it has no figure. Print it instead."
+        )
+    data = _tree("terms", {name: needed for name, (needed, _) in terms.items()})[
+        "terms"
+    ].to_dataset()
+    collection = PlotCollection.wrap(data, cols=["__variable__"], **_layout(len(terms)))
+    figure, axes = _finish(collection, terms, "")
+    for axis, (needed, supplied) in zip(axes, terms.values()):
+        x = needed - needed.mean()
+        axis.axline((0, 0), slope=1, color=GREY, linestyle="--", label="a right model")
+        axis.scatter(x, supplied - supplied.mean(), color=ORANGE, label="this model")
+        limit = 1.1 * max(np.abs(x).max(), np.abs(supplied - supplied.mean()).max())
+        axis.set(
+            xlabel="needed log|det|, centred", ylabel="supplied term, centred", ylim=(-limit, limit)
+        )
+        axis.legend(frameon=False)
+    return figure

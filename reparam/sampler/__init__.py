@@ -1,0 +1,1 @@
+"""The one driver of NumPyro's kernels, over chains and devices."""

@@ -1,0 +1,198 @@
+"""The effect handlers that set a model's latents from a vector, and collect their densities."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from reparam.densities.pushforward import Pushforward, site_of
+from reparam.errors import ReparamError, at_site
+from reparam.families.parameters import log_validity
+from reparam.model.call import Call
+from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
+from reparam.model.jacobian import with_jacobian
+from reparam.model.sites import NewSite, send_enumerated_prior
+from reparam.pytree import Array
+from reparam.target.layout import Layout, Slot
+from reparam.target.structure import may_be_angle
+from reparam.transforms.base import sum_last
+from reparam.transforms.stack import Stack
+from reparam.transforms.unconstrain import free_map
+
+
+def wrap(angle: Array) -> Array:
+    """The same angle, between -pi and pi."""
+    return jnp.clip(angle - 2 * math.pi * jnp.round(angle / (2 * math.pi)), -math.pi, math.pi)
+
+
+class ParameterCheck(Messenger):
+    """Gives a run no density if any distribution's parameter is outside its constraint."""
+
+    log_density: Array = 0.0
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample":
+            self.log_density = self.log_density + log_validity(msg["fn"])
+
+
+class Moved(NamedTuple):
+    """A site's unconstrained value `u`, as a map of its standardized value `w`."""
+
+    u: Array
+    log_det: Array = 0.0
+    # log p(u), where the map knows a more accurate way to it than through `u`.
+    log_prior: Array = None
+    # Of each element's conditional prior.
+    variance: Array = 1.0
+    # What is added to `u` for later sites alone.
+    offset: Array = None
+
+
+class Latent(NamedTuple):
+    """One site in one run: standardized (`w`), unconstrained (`u`) and in the model (`x`)."""
+
+    w: Array
+    u: Array
+    x: Array
+    # log p(u), log|dx/du| and log|du/dw|.
+    log_prior: Array
+    log_jacobian: Array
+    log_det: Array
+    variance: Array
+
+
+class SetLatents(Messenger):
+    """Sets every site of a layout during one run. Here `w` is `u`; a transport overrides `move`.
+
+    `vector` may be split by site already. `log_det` is that of any map that has led to it.
+    """
+
+    def __init__(self, layout: Layout, vector: Array, log_det: Array = 0.0) -> None:
+        super().__init__()
+        self.layout, self.given, self.log_det = (
+            layout,
+            vector if isinstance(vector, dict) else layout.split(vector),
+            log_det,
+        )
+        self.slots = {slot.name: slot for slot in layout.slots}
+        self.latents: dict[str, Latent] = {}
+        # Each site's term in the log density of `w`, unless it waits for enumeration.
+        self.terms: dict[str, Array] = {}
+        self.check = ParameterCheck()
+
+    def execute(self, model: Callable[[], Any]) -> Any:
+        """Run `model`. Its latents come out as deterministic sites."""
+
+        def place(site: Message) -> Array:
+            if site["type"] != "sample" or site["is_observed"] or site["name"] not in self.slots:
+                return None
+            with at_site(site["name"]):
+                latent = self._latent(self.slots[site["name"]], site)
+            # The arguments of a site are among the few things that `scan` and `cond` carry out.
+            site["args"] = (latent,)
+            return latent.x
+
+        vars(place)["latent_names"] = self.slots
+        with self, handlers.substitute(substitute_fn=place), self.check:
+            result = model()
+        self.layout.require_all(self.latents)
+        return result
+
+    def run(self, model: Callable[[], Any], values: dict[str, Array] | None = None) -> "SetLatents":
+        """Run `model` unseen by any active handler, with `values` for sites outside the layout."""
+        Call(self.execute, (model,), {}).trace(values or {})
+        return self
+
+    def vector(self, field: str) -> Array:
+        """One field of `Latent`, over all sites."""
+        return self.layout.join({name: getattr(site, field) for name, site in self.latents.items()})
+
+    @property
+    def values(self) -> dict[str, Array]:
+        """Each latent, as the model saw it."""
+        return {name: latent.x for name, latent in self.latents.items()}
+
+    @property
+    def log_prior(self) -> Array:
+        """The log density of the vector, without the observed sites' terms."""
+        return with_jacobian(sum(self.terms.values(), self.check.log_density), self.log_det)
+
+    @property
+    def log_jacobian(self) -> Array:
+        """log|det| of the map from the vector to the model's values."""
+        own = (site.log_jacobian.sum() + site.log_det.sum() for site in self.latents.values())
+        return sum(own, self.log_det)
+
+    def move(self, slot: Slot, site: Message, at_step: Callable) -> tuple[Array, Moved]:
+        """A site's `w`, and where it leads. `at_step` picks this step's part of an array."""
+        w = at_step(self.given[slot.name])
+        return w, Moved(w)
+
+    def _latent(self, slot: Slot, site: Message) -> Latent:
+        def at_step(array: Array) -> Array:
+            if (step := step_of(site)) is None:
+                return array
+            return jnp.asarray(array)[len(array) - 1 - step if slot.loop == "reverse" else step]
+
+        fn = site_of(site["fn"])[0]
+        free = Stack(free_map(fn.support), event_dim=fn.event_dim)
+        if not isinstance(fn, NewSite) and not Outside.of().enumerated_axes(fn):
+            steps = slot.shape[:1] if step_of(site) is not None else ()
+            slot.require_shape(steps + fn.shape(site["kwargs"]["sample_shape"]))
+        if free.forward_shape(slot.shape) != slot.free_shape or slot.circular > may_be_angle(site):
+            raise ReparamError(
+                "its support is of another kind than when these coordinates were fitted. Fit "
+                "them again for this model, or use the plain model."
+            )
+        w, (u, log_det, log_prior, variance, offset) = self.move(slot, site, at_step)
+        if slot.circular:
+            x = wrap(u)
+            log_prior = fn.log_prob(x)
+            log_jacobian = jnp.zeros_like(log_prior)
+        else:
+            own, u = u, u if offset is None else u + offset
+            x, log_jacobian = free.inverse_and_log_det(u)
+            if log_prior is None:
+                log_prior = Pushforward(fn, free).log_prob(own)
+            else:
+                log_prior = sum_last(log_prior, log_prior.ndim - log_jacobian.ndim)
+        if u is not w:
+            # Otherwise XLA repeats the transport for every observation that indexes the site.
+            x = jax.lax.optimization_barrier(x)
+        variance = variance + jnp.zeros_like(u)
+        return Latent(w, u, x, log_prior, log_jacobian, jnp.sum(log_det), variance)
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] != "sample" or not any(isinstance(arg, Latent) for arg in msg["args"]):
+            return
+        (latent,), outside = msg["args"], Outside.of(self)
+        self.latents[msg["name"]] = latent
+        log_prior = _weighted(msg, latent)
+        if outside.enumerated_axes(msg["fn"]) and not left_control_flow(msg):
+            send_enumerated_prior(outside, {**msg, "scale": None}, log_prior)
+            log_prior = jnp.zeros(())
+        self.terms[msg["name"]] = with_jacobian(log_prior.sum(), latent.log_det.sum())
+        make_deterministic(msg, latent.x)
+
+
+def _weighted(msg: Message, latent: Latent) -> Array:
+    """log p(u) under the site's scale and mask."""
+    scale, mask = msg["scale"], numpyro.get_mask()
+    if scale is None and (mask is None or msg.get("reparam") == "new"):
+        return latent.log_prior
+    if left_control_flow(msg):
+        # A handler outside the loop has only now reached the site.
+        prior = msg["fn"].log_prob(latent.x)
+    else:
+        prior = with_jacobian(latent.log_prior, latent.log_jacobian, keep=False, included=True)
+    if msg.get("reparam") == "new":
+        # It has weighed its own Jacobian, and expects ours to be left whole.
+        return with_jacobian(scale * prior, latent.log_jacobian)
+    # As NumPyro's samplers do, weigh the default map's term along with the prior.
+    total = with_jacobian(prior, latent.log_jacobian, weight=None if mask is None else 1.0 * mask)
+    return total if scale is None else scale * total

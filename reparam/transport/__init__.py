@@ -1,0 +1,1 @@
+"""Coordinates for a whole target: a `Block` for each structure, and then whitening."""

@@ -1,0 +1,162 @@
+"""The maps after the transport, fitted to draws and scores by Fisher divergence.
+
+The linear ones follow Seyboldt, Carlson and Carpenter (arXiv:2603.18845): the best metric is the
+geometric mean of the draws' covariance and the inverse of the scores' covariance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reparam.flows.direct import ElementwiseAffine, HeavyTails, LowRank
+from reparam.indices import spaced
+
+# Limits on the draws that span the linear map, and on the elements that get a skew.
+_MOST_DRAWS = 256
+_MOST_MARGINS = 128
+
+
+class Cloud(NamedTuple):
+    """Draws and their scores, in rows."""
+
+    x: np.ndarray
+    score: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Cloud":
+        """These rows."""
+        return Cloud(self.x[rows], self.score[rows])
+
+    def through(self, *layers: Any) -> "Cloud":
+        """The cloud after these layers."""
+        for layer in layers:
+            self = Cloud(*layer.pull_back(*self))
+        return self
+
+    @property
+    def misfit(self) -> float:
+        """The Fisher divergence from a standard normal, or infinity."""
+        value = float(np.mean(np.sum((self.x + self.score) ** 2, -1)))
+        return value if np.isfinite(value) else np.inf
+
+
+def fit_diagonal(cloud: Cloud) -> tuple[ElementwiseAffine, Cloud]:
+    """The best location and scale for each element, and the cloud after them."""
+    spread, steepness = cloud.x.std(0), cloud.score.std(0)
+    # A chain that has not moved still shows a scale, through the size of its score.
+    fallback = 1 / np.clip(np.sqrt(np.mean(cloud.score**2, 0)), 1, 1e10)
+    moved = (spread > 0) & (steepness > 1e-6 * np.abs(cloud.score).max(0))
+    variance = np.where(
+        moved, spread / np.where(moved, steepness, 1), np.maximum(fallback, spread) ** 2
+    )
+    scale = np.clip(np.sqrt(variance), 1e-12, 1e12)
+    layer = ElementwiseAffine.of(cloud.x.mean(0), np.log(scale))
+    return layer, cloud.through(layer)
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 1e-14) ** exponent) @ vectors.T
+
+
+def _spectra(cloud: Cloud, ridges: tuple[float, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each ridge: directions and log stretches, the largest first."""
+    x, score, basis = cloud.x - cloud.x.mean(0), cloud.score - cloud.score.mean(0), None
+    if x.shape[1] > _MOST_DRAWS:
+        # Work in the span of the leading directions, so that no matrix is d by d.
+        rows = spaced(len(x), _MOST_DRAWS)
+        both = np.concatenate([x[rows], score[rows]])
+        values, vectors = np.linalg.eigh(both @ both.T)
+        leading = np.flatnonzero(values > 1e-9 * values[-1])[-_MOST_DRAWS // 2 :]
+        basis = both.T @ (vectors[:, leading] / np.sqrt(values[leading]))
+        x, score = x @ basis, score @ basis
+    spectra = []
+    for ridge in ridges:
+        spread, steepness = (a.T @ a / len(a) + ridge * np.eye(a.shape[1]) for a in (x, score))
+        root, inverse_root = _power(steepness, 0.5), _power(steepness, -0.5)
+        values, vectors = np.linalg.eigh(
+            inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
+        )
+        log_stretches = np.log(np.maximum(values, 1e-14)) / 2
+        order = np.argsort(-np.abs(log_stretches))
+        spectra.append(
+            (
+                vectors[:, order] if basis is None else basis @ vectors[:, order],
+                log_stretches[order],
+            )
+        )
+    return spectra
+
+
+def fit_linear(
+    cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = True
+) -> tuple[LowRank, Cloud]:
+    """The low-rank map, of the rank that does best on the `held` rows, and the cloud after it."""
+    dim, most = like.directions.shape
+    ridges = (1e-7, 0.3) if len(cloud.x) < 6 * dim else (1e-7,)
+    test = cloud.take(held)
+    test = Cloud(test.x - cloud.x.mean(0), test.score - cloud.score.mean(0))
+    best, choice = test.misfit, None
+    for ridge, (directions, log_stretches) in zip(ridges, _spectra(cloud.take(~held), ridges)):
+        x, score = test.x @ directions[:, :most], test.score @ directions[:, :most]
+        factor = np.exp(log_stretches[:most])
+        losses = test.misfit + np.cumsum(
+            np.mean((x / factor + score * factor) ** 2 - (x + score) ** 2, 0)
+        )
+        if np.nanmin(losses, initial=np.inf) < 0.98 * best:
+            best, choice = (
+                np.nanmin(losses),
+                (ridge, int(np.nanargmin(losses)) + 1, (directions, log_stretches)),
+            )
+    directions, log_stretches = np.zeros((dim, most)), np.zeros(most)
+    if choice is not None:
+        ((found, stretches),) = _spectra(cloud, choice[:1]) if refit else [choice[2]]
+        rank = min(choice[1], len(stretches))
+        directions[:, :rank], log_stretches[:rank] = found[:, :rank], stretches[:rank]
+    layer = LowRank(dim, directions, log_stretches)
+    return layer, cloud.through(layer)
+
+
+def _margins(weights: np.ndarray) -> tuple[ElementwiseAffine, HeavyTails]:
+    return ElementwiseAffine.of(*weights[:2]), HeavyTails.of(*weights[2:])
+
+
+def _gauss_newton(cloud: Cloud, weights: np.ndarray, steps: int) -> np.ndarray:
+    def residual(weights: np.ndarray) -> np.ndarray:
+        return np.add(*cloud.through(*_margins(weights)))
+
+    # Wider limits would trust the fit in tails that no draw has reached.
+    low, high = np.array([[-3, -2, -0.4, -1], [3, 2, 0.4, 1]])[..., None]
+    now, reach = residual(weights), np.ones(weights.shape[1])
+    for _ in range(steps):
+        slopes = np.stack(
+            [(residual(weights + 1e-4 * e[:, None]) - now).T / 1e-4 for e in np.eye(4)], 1
+        )
+        gram = np.nan_to_num(slopes @ slopes.mT) + 0.01 * len(now) * np.eye(4)
+        step = np.linalg.solve(gram, np.nan_to_num(slopes @ now.T[..., None]))[..., 0].T
+        trial = np.clip(weights - reach * step, low, high)
+        then = residual(trial)
+        better = (then**2).sum(0) < (now**2).sum(0)
+        weights, now = np.where(better, trial, weights), np.where(better, then, now)
+        reach = np.where(better, 1.0, reach / 3)
+    return weights
+
+
+def fit_margins(cloud: Cloud, held: np.ndarray) -> tuple[ElementwiseAffine, HeavyTails, Cloud]:
+    """Skew and tail weight for the least normal elements, where they help on the `held` rows."""
+    # The mean score is a control variate for the centre, now that correlations are gone.
+    centre = np.clip((cloud.x + cloud.score).mean(0), -1, 1)
+    cloud = Cloud(cloud.x - centre, cloud.score)
+    errors = (cloud.x + cloud.score) ** 2
+    columns = np.argsort(-errors.mean(0))[:_MOST_MARGINS]
+    columns = columns[errors.mean(0)[columns] > 0.02]
+    worst = Cloud(cloud.x[:, columns], cloud.score[:, columns])
+    fitted = _gauss_newton(worst.take(~held), np.zeros((4, len(columns))), 3)
+    after = (np.add(*worst.take(held).through(*_margins(fitted))) ** 2).mean(0)
+    helps = after < 0.9 * errors[held][:, columns].mean(0)
+    weights = np.zeros((4, cloud.x.shape[1]))
+    columns, worst = columns[helps], Cloud(worst.x[:, helps], worst.score[:, helps])
+    weights[:, columns] = _gauss_newton(worst, fitted[:, helps], 2)
+    x, score = cloud.x.copy(), cloud.score.copy()
+    x[:, columns], score[:, columns] = worst.through(*_margins(weights[:, columns]))
+    weights[0] += centre
+    return *_margins(weights), Cloud(x, score)

@@ -1,0 +1,195 @@
+"""The stage that looks for modes other than the one that the chains are in.
+
+A peak is a separate mode only if a chain that starts there stays. By reversibility, a region that
+the kernel soon leaves either has little mass or is often visited.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from reparam.indices import element_names
+from reparam.sampler.sampler import Plan, Sampler
+from reparam.target import Target
+from reparam.tuning.arrival import is_rough, log_mass, solo_window
+from reparam.tuning.modes import Mode, Modes, Profile
+from reparam.tuning.peaks import Landscape, find_peaks
+from reparam.tuning.state import TuningState
+
+# A peak this far below the chains is negligible even if it is as wide as all the starts.
+_TOO_LOW = 12.0
+_LEAST_ERROR = 0.3
+
+
+class _Region(NamedTuple):
+    """Draws from one mode, with its log mass and a generous bound on that estimate's error."""
+
+    profile: Profile
+    u: np.ndarray
+    log_mass: float
+    error: float
+
+
+def _groups(profiles: list[Profile]) -> list[int]:
+    """For each profile, the first that it is not apart from."""
+    first: list[int] = []
+    for i, profile in enumerate(profiles):
+        first.append(next((j for j in sorted(set(first)) if not profile.is_apart(profiles[j])), i))
+    return first
+
+
+def _staying(
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, land: Landscape, homes: list
+) -> list[int]:
+    """The peaks from which a chain does not come back to any of `homes`."""
+    settings, heights = state.settings, land.ends.log_density_w
+    assert state.fit.scores is not None
+    level = np.median(state.fit.scores.log_density_w)
+    high_enough = heights > level - np.where(land.converged, _TOO_LOW + land.log_room, 0.0)
+    rows = np.flatnonzero(high_enough & np.isfinite(land.ends.log_density))
+    # A wide mode may be low, but then many starts reach it.
+    widest = rows[np.argsort(-land.hits[rows], kind="stable")][: settings.most_trials // 2]
+    rows = np.array([*dict.fromkeys([*widest, *rows])][: settings.most_trials], int)
+    if not len(rows):
+        return []
+    log_steps = np.full(settings.trial_draws, math.log(0.8 * state.step_size))
+    plans = [Plan(state.coordinates, log_steps, shallow=True)] * len(rows)
+    draws = sampler.run(rng, plans, land.ends.u[rows], keep_u=False)[0]
+    late = slice(settings.trial_draws * 3 // 8, None)
+    return [
+        row
+        for row, z, lp in zip(rows.tolist(), draws.z, draws.lp)
+        if all(map(Profile.of(z[late], lp[late]).is_apart, homes))
+        and not is_rough(sampler, rng, state.coordinates, land.ends.u[row])
+    ]
+
+
+def _weigh(
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, positions: np.ndarray
+) -> dict[int, _Region]:
+    """Tune a chain at each position by itself, and estimate the mass around those that count."""
+    settings, rows = state.settings, np.arange(len(positions))
+    own = [state.coordinates] * len(positions)
+    log_steps = np.full(len(positions), math.log(settings.first_step_size))
+    for i, length in enumerate(settings.solo_windows + settings.weighing_windows, 1):
+        draws, log_steps, fits = solo_window(
+            sampler, settings, rng, own, positions, log_steps, length
+        )
+        masses, kept = np.array([log_mass(fit) for fit in fits]), np.arange(len(rows))
+        if i == len(settings.solo_windows):
+            rough = [is_rough(sampler, rng, state.coordinates, u[-1]) for u in draws.u]
+            masses = np.where(rough, -np.inf, masses)
+            kept = kept[masses >= masses.max() - settings.lagging_margin(state.dim)]
+        rows, positions, log_steps = rows[kept], draws.u[kept, -1].astype(float), log_steps[kept]
+        own = [fits[j].coordinates for j in kept]
+    regions = {}
+    for row, u, z, lp in zip(rows.tolist(), draws.u.astype(float), draws.z, draws.lp):
+        # Over the posterior, a standard normal's density divided by ours averages to 1 / mass.
+        log_ratios = lp.astype(float) + (z.astype(float) ** 2).sum(1) / 2
+        estimate = math.log(len(lp)) - np.logaddexp.reduce(-log_ratios)
+        shared = sampler.score(state.coordinates, u)
+        if np.isfinite(estimate):
+            profile = Profile.of(shared.z, shared.log_density)
+            regions[row] = _Region(profile, u, estimate, _LEAST_ERROR + log_ratios.std())
+    return regions
+
+
+def _places(target: Target, regions: list[_Region]) -> list[str]:
+    """Each region's values of the model's own elements that best tell the regions apart."""
+    names = [name for name in target.plain.names("latent") if name in target.sites]
+
+    def values(u: np.ndarray) -> dict:
+        trace = target.trace(target.constrain(u))
+        return {name: trace[name]["value"] for name in names}
+
+    draws = jax.jit(lambda u: jax.lax.map(values, u))(np.concatenate([r.u for r in regions]))
+    shapes = [target.sites[name].shape for name in names]
+    x = np.concatenate(
+        [
+            np.reshape(draws[n], (len(regions), len(regions[0].u), math.prod(s)))
+            for n, s in zip(names, shapes)
+        ],
+        -1,
+        dtype=float,
+    )
+    centers, spreads = np.median(x, 1), x.std(1)
+    contrast = np.nan_to_num(np.ptp(centers, axis=0) / spreads.max(0))
+    contrast += np.nan_to_num(np.log(spreads.max(0) / spreads.min(0)), posinf=0.0)
+    labels = [label for name, shape in zip(names, shapes) for label in element_names(name, shape)]
+    shown = [j for j in np.argsort(-contrast)[:2] if contrast[j] >= contrast.max() / 3]
+
+    def show(center: float, spread: float) -> str:
+        digits = np.clip(np.nan_to_num(np.log10(abs(center) / spread)), 0, 13)
+        return f"{center:.{2 + int(digits)}g} ± {spread:.1g}"
+
+    return [
+        " and ".join(f"{labels[j]} = {show(center[j], spread[j])}" for j in shown)
+        for center, spread in zip(centers, spreads)
+    ]
+
+
+def _weighty(state: TuningState, regions: list[_Region]) -> list[_Region]:
+    """The distinct regions that may hold a share that matters, heaviest first."""
+    regions = sorted(regions, key=lambda region: region.error)
+    regions = [regions[i] for i in sorted(set(_groups([r.profile for r in regions])))]
+    floor = max(r.log_mass - r.error for r in regions) + math.log(state.settings.least_share)
+    return sorted((r for r in regions if r.log_mass + r.error > floor), key=lambda r: -r.log_mass)
+
+
+def _rugged(state: TuningState, land: Landscape, best: Profile) -> int:
+    """The number of peaks outside `best`, if they are many and few starts reached it."""
+    z = land.ends.z
+    inside = (np.abs(z - best.center[: state.dim]) < 5 * best.spread[: state.dim]).all(1)
+    others = int((land.converged & ~inside).sum())
+    doubtful = land.hits[inside].sum() < state.settings.least_hits
+    return others + 1 if doubtful and others >= state.settings.rugged_peaks else 0
+
+
+def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
+    """Set `modes`. The last window must be in the final coordinates."""
+    if state.fit.scores is None:
+        return state
+    state, rng = state.split()
+    window = state.windows[-1]
+    profiles = [Profile.of(z, lp) for z, lp in zip(window.z, window.lp)]
+    groups = _groups(profiles)
+    leaders = sorted(set(groups))
+    land = find_peaks(sampler, state, rng)
+    modes = Modes(starts=land.starts)
+    staying = _staying(sampler, state, rng, land, [profiles[i] for i in leaders])
+    positions = np.concatenate([state.positions[leaders], land.ends.u[staying]])
+    regions = _weigh(sampler, state, rng, positions) if len(positions) > 1 else {}
+    if not regions:
+        return state._replace(modes=modes._replace(rugged=_rugged(state, land, profiles[0])))
+    weighty = _weighty(state, list(regions.values()))
+    masses = np.exp([region.log_mass - weighty[0].log_mass for region in weighty])
+    misplaced = tuple(
+        chain
+        for chain, profile in enumerate(profiles)
+        if all(profile.is_apart(region.profile) for region in weighty)
+    )
+    found: tuple[Mode, ...] = ()
+    if len(weighty) > 1 or misplaced:
+        found = tuple(
+            Mode(region.profile, region.u, mass / masses.sum(), place)
+            for region, mass, place in zip(weighty, masses, _places(sampler.target, weighty))
+        )
+    rugged = _rugged(state, land, weighty[0].profile)
+    return state._replace(modes=modes._replace(found=found, misplaced=misplaced, rugged=rugged))
+
+
+def move_chains(sampler: Sampler, state: TuningState) -> TuningState:
+    """Move the chains that are in a negligible mode to the heaviest."""
+    state, rng = state.split()
+    best, chains = state.modes.found[0], list(state.modes.misplaced)
+    positions = state.positions.copy()
+    positions[chains] = rng.choice(best.u, len(chains))
+    left = (*state.abandoned, *state.positions[chains], *(mode.u[-1] for mode in state.modes.found))
+    first = np.full(len(positions), math.log(state.settings.first_step_size))
+    state = state._replace(positions=positions, log_steps=first, abandoned=left)
+    return state.noting(
+        f"A search from {state.modes.starts} starts found far more mass at {best.place} than where "
+        f"{len(chains)} of the chains were stuck. They were moved there, and tuning began again."
+    )

@@ -1,0 +1,61 @@
+"""The constants of warm-up."""
+
+from typing import NamedTuple
+
+
+class Settings(NamedTuple):
+    """Lengths are in draws per chain."""
+
+    # Windows in which each chain has coordinates of its own, and how many may be added.
+    solo_windows: tuple[int, ...] = (15, 20, 25)
+    most_extra_solo: int = 8
+    first_step_size: float = 0.1
+    solo_gain: float = 1.5
+    # Windows with shared coordinates.
+    shared_windows: tuple[int, ...] = (30, 50, 100, 150)
+    most_extra_shared: int = 3
+    shared_gain: float = 0.7
+    # The step size settles, and then these multiples of it take turns.
+    settling_draws: int = 25
+    ladder_draws: int = 150
+    ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
+
+    # The linear map's rank. In a `large_dim`, the dimension itself limits the step size, so the
+    # maps are kept cheap.
+    rank: int = 48
+    large_dim: int = 512
+    large_rank: int = 12
+    # A fit sees at most this many numbers, which bounds its time and memory.
+    most_fitted_numbers: int = 1_200_000
+    # Above `flow_dim`, warm-up has too few draws to train a flow. It always gets `flow_draws`,
+    # so that training compiles once.
+    flow_dim: int = 32
+    flow_draws: int = 640
+    flow_rounds: int = 6
+
+    # The search for modes doubles its starts until `enough_hits` of them reach the highest peak.
+    search_starts: int = 48
+    most_search_starts: int = 3072
+    most_search_gradients: int = 60_000
+    climbing_steps: int = 60
+    enough_hits: int = 8
+    # With fewer hits than this among this many peaks, a higher one may well have been missed.
+    least_hits: int = 3
+    rugged_peaks: int = 8
+    # Chains of `trial_draws` start at up to `most_trials` peaks. Those that stay are weighed.
+    most_trials: int = 8
+    trial_draws: int = 16
+    weighing_windows: tuple[int, ...] = (50, 100)
+    # A mode with less than this share of the heaviest one's mass is negligible.
+    least_share: float = 1e-3
+    most_moves: int = 2
+
+    @property
+    def planned_draws(self) -> int:
+        """The length of a warm-up that needs nothing extra."""
+        windows = sum(self.solo_windows) + sum(self.shared_windows)
+        return windows + self.settling_draws + self.ladder_draws + self.trial_draws
+
+    def lagging_margin(self, dim: int) -> float:
+        """A gap in log mass far wider than the error of an estimate from one short window."""
+        return 30 + dim / 4

@@ -1,0 +1,142 @@
+"""Warm-up, as a list of stages: windows of NUTS, with a new fit of the coordinates after each."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from reparam import flows
+from reparam.keys import from_seed, seeds
+from reparam.pytree import Array
+from reparam.sampler.sampler import Plan, Sampler
+from reparam.target import Target
+from reparam.transforms.stack import Stack
+from reparam.transport.coordinates import Coordinates
+from reparam.transport.plan import plan_blocks
+from reparam.transport.whitening import Whitening
+from reparam.tuning.arrival import arrive
+from reparam.tuning.refit import refit, refit_flow
+from reparam.tuning.search import move_chains, search_modes
+from reparam.tuning.settings import Settings
+from reparam.tuning.state import Fit, TuningState
+from reparam.tuning.steps import choose_step, ladder, settled
+
+
+def _new_flow(seed: Array, dim: int) -> Stack:
+    return flows.coupling_flow(from_seed(seed), dim, layers=4, width=16)
+
+
+def first_coordinates(target: Target, settings: Settings) -> Coordinates:
+    """Unfitted coordinates, with room for all that warm-up may fit."""
+    dim, flow = target.layout.dim, None
+    if 1 < dim <= settings.flow_dim:
+        # Only the shapes are needed until a flow is trained.
+        shapes = jax.eval_shape(lambda seed: _new_flow(seed, dim), np.zeros(2, np.uint32))
+        flow = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
+    large = dim > settings.large_dim
+    rank = settings.large_rank if large else min(dim, settings.rank)
+    whitening = Whitening.identity(dim, rank, skew=not large, flow=flow)
+    return Coordinates(target.layout, plan_blocks(target.structure, local=True), whitening)
+
+
+def _window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
+    state, rng = state.split()
+    gain = state.settings.shared_gain
+    plans = [Plan(state.coordinates, np.full(length, step), gain) for step in state.log_steps]
+    draws, positions = sampler.run(rng, plans, state.positions)
+    windows = (state.windows[-1], draws)
+    return state._replace(positions=positions, log_steps=settled(draws), windows=windows)
+
+
+def _pooled(state: TuningState, windows: int, skip: float = 0.0) -> np.ndarray:
+    parts = [w.u[:, int(skip * w.u.shape[1]) :] for w in state.windows[-windows:]]
+    return np.concatenate([u.reshape(-1, state.dim) for u in parts], dtype=float)
+
+
+def _refit(sampler: Sampler, state: TuningState, u: np.ndarray, *, margins: bool) -> TuningState:
+    fit = refit(sampler, state.settings, state.coordinates, u, blocks=True, margins=margins)
+    return state._replace(fit=fit, log_steps=np.clip(state.log_steps, math.log(0.2), 0.2))
+
+
+def _is_slow(state: TuningState) -> bool:
+    """Whether paths are longer than a normal posterior needs, or diverge."""
+    draws, expected = state.windows[-1], 4 * state.dim**0.25
+    return bool(draws.n_steps.mean() > 2 * expected or draws.diverging.mean() > 0.01)
+
+
+def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
+    """Fit shared coordinates to ever longer windows."""
+    lengths = state.settings.shared_windows
+    for i, length in enumerate(lengths, 1):
+        state = _refit(sampler, state, _pooled(state, 1, skip=0.3), margins=i == len(lengths))
+        state = _window(sampler, state, length)
+    return state
+
+
+def refine(sampler: Sampler, state: TuningState) -> TuningState:
+    """Fit to the last two windows, and go on while sampling is slow and the fit improves fast."""
+    for extra in range(state.settings.most_extra_shared, -1, -1):
+        before = state.fit.misfit
+        state = _refit(sampler, state, _pooled(state, 2), margins=True)
+        if not (extra and _is_slow(state) and state.fit.misfit < before / 2):
+            break
+        state = _window(sampler, state, state.settings.shared_windows[-1])
+    return state
+
+
+def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
+    """Train a flow, if the posterior is still curved and there is room for one."""
+    curved = state.fit.misfit > state.dim and _is_slow(state)
+    if not curved or state.coordinates.transform.switch is None or state.fit.scores is None:
+        return state
+    state, rng = state.split()
+    settings, flow = state.settings, _new_flow(seeds(rng), state.dim)
+    for round_ in range(1, settings.flow_rounds + 1):
+        key = from_seed(seeds(rng))
+        fit = refit_flow(key, sampler, settings, state.fit, flow, _pooled(state, 2))
+        state, whitening = state._replace(fit=fit), fit.coordinates.transform
+        straight = round_ > 1 and fit.misfit < 0.01 * state.dim
+        if not whitening.has_flow or straight or round_ == settings.flow_rounds:
+            break
+        flow = whitening.switch.flow
+        state = _window(sampler, state, settings.shared_windows[-1])
+    return state
+
+
+def choose_step_size(sampler: Sampler, state: TuningState) -> TuningState:
+    """Let the step size settle, and measure a ladder of sizes around it."""
+    state, rng = _window(sampler, state, state.settings.settling_draws).split()
+    center, chains = float(np.median(state.log_steps)), range(len(state.positions))
+    plans = [Plan(state.coordinates, ladder(state.settings, center, i)) for i in chains]
+    draws, positions = sampler.run(rng, plans, state.positions, keep_u=False)
+    return state._replace(positions=positions, windows=(draws,), step_size=choose_step(draws))
+
+
+STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
+    arrive, fit_windows, refine, add_flow, choose_step_size, search_modes,
+)  # fmt: skip
+
+
+def warm_up(
+    rng: np.random.Generator,
+    sampler: Sampler,
+    settings: Settings,
+    coordinates: Coordinates,
+    num_chains: int,
+) -> TuningState:
+    """Fit the coordinates and the step size, and leave the chains in the posterior."""
+    # Early draws may overflow. Every fit is checked before it is used.
+    with np.errstate(all="ignore"):
+        positions = sampler.find_starts(rng, coordinates, num_chains)
+        log_steps = np.full(num_chains, math.log(settings.first_step_size))
+        state = TuningState(
+            settings, int(rng.integers(2**63)), Fit(coordinates), positions, log_steps
+        )
+        for moves_left in range(settings.most_moves, -1, -1):
+            for stage in STAGES:
+                state = stage(sampler, state)
+            if not (moves_left and state.modes.misplaced):
+                break
+            state = move_chains(sampler, state._replace(fit=Fit(coordinates)))
+    return state

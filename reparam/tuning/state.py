@@ -1,0 +1,55 @@
+"""The record that the stages of warm-up pass on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reparam.sampler.driver import Draws
+from reparam.transport.coordinates import Coordinates, Scores
+from reparam.tuning.modes import Modes
+from reparam.tuning.settings import Settings
+
+
+class Fit(NamedTuple):
+    """Coordinates, the held-out Fisher divergence that they leave, and the draws behind them."""
+
+    coordinates: Coordinates
+    misfit: float = np.inf
+    scores: Scores | None = None
+
+
+class TuningState(NamedTuple):
+    """A stage is a function from a `Sampler` and a state to the next state."""
+
+    settings: Settings
+    seed: int
+    fit: Fit
+    # For each chain: where it is, in `u`, and its log step size.
+    positions: np.ndarray
+    log_steps: np.ndarray
+    # The latest two windows of draws.
+    windows: tuple[Draws, ...] = ()
+    step_size: float = np.nan
+    # Points where chains once were, which the search for modes must not forget.
+    abandoned: tuple[np.ndarray, ...] = ()
+    modes: Modes = Modes()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def coordinates(self) -> Coordinates:
+        """The shared coordinates."""
+        return self.fit.coordinates
+
+    @property
+    def dim(self) -> int:
+        """The number of unconstrained elements."""
+        return self.positions.shape[1]
+
+    def split(self) -> tuple["TuningState", np.random.Generator]:
+        """The state with a new seed, and a generator to use now."""
+        rng = np.random.default_rng(self.seed)
+        return self._replace(seed=int(rng.integers(2**63))), rng
+
+    def noting(self, note: str) -> "TuningState":
+        """The state with `note` for the report."""
+        return self._replace(notes=tuple(dict.fromkeys((*self.notes, note))))
