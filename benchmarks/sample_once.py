@@ -37,7 +37,7 @@ def main(name, sampler, seed, database, precision):
         "seconds": seconds,
         "ess": float(np.nan_to_num(array_stats.ess(x)).min()), "r_hat": float(array_stats.rhat(x).max()),
         "gradients": int(run.gradients), "warmup_gradients": int(run.warmup_gradients),
-        "divergences": int(run.divergences),
+        "divergences": int(run.divergences), "healthy": run.healthy,
         "error": largest_error(run.draws, exact_moments(name, posterior, database)),
     }  # fmt: skip
     print(json.dumps(result))

@@ -34,6 +34,7 @@ class Run(NamedTuple):
     gradients: int
     warmup_gradients: int
     divergences: int
+    healthy: bool | None = None
 
 
 class KeepWarmup(NUTS):
@@ -82,7 +83,7 @@ def fit(model, guide, posterior, seed, rate):
 def ours(name, posterior, seed):
     key = jax.random.key(seed)
     tree = reparam.nuts(key, posterior.model, model_kwargs=posterior.kwargs, progress_bar=False)
-    return from_tree(tree, tree.attrs["warmup_gradients"])
+    return from_tree(tree, tree.attrs["warmup_gradients"])._replace(healthy=tree.attrs["healthy"])
 
 
 def from_tree(tree, warmup_gradients):

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.flows.layer import Layer, per_vector
+from reparam.flows.layer import Layer, Pulled, per_vector
 from reparam.pytree import Array, namespace
 from reparam.triangular import solve_lower
 
@@ -33,9 +33,9 @@ class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
         x = self.loc + y * namespace(y, self).exp(self.log_scale)
         return x, per_vector(x, self.log_scale.sum())
 
-    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Draws and their scores after the layer, in NumPy."""
-        return self.forward_and_log_det(x)[0], score * np.exp(self.log_scale)
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
+        y, log_det = self.forward_and_log_det(x)
+        return y, score * np.exp(self.log_scale), log_det
 
 
 class LowRank(Layer, tag="LowRank"):
@@ -57,9 +57,10 @@ class LowRank(Layer, tag="LowRank"):
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         return self._stretch(y, self.log_stretches)
 
-    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Draws and their scores after the layer, in NumPy. The map is symmetric."""
-        return self.forward_and_log_det(x)[0], self.inverse_and_log_det(score)[0]
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
+        y, log_det = self.forward_and_log_det(x)
+        # The map is symmetric, so its transpose is itself.
+        return y, self.inverse_and_log_det(score)[0], log_det
 
 
 class TriangularLinear(Layer, tag="TriangularLinear"):
@@ -122,8 +123,7 @@ class HeavyTails(Layer, tag="HeavyTails"):
         angle = jnp.exp(self.log_weight) * jnp.arcsinh(y) + self.skew
         return self._run(y, angle, self.log_weight)
 
-    def pull_back(self, x: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Draws and their scores after the layer, in NumPy."""
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
         y = np.sinh(self._forward_angle(x))
         slope = np.exp(self.log_weight) * np.sqrt((1 + x**2) / (1 + y**2))
-        return y, (score + x / (1 + x**2)) * slope - y / (1 + y**2)
+        return y, (score + x / (1 + x**2)) * slope - y / (1 + y**2), -np.log(slope).sum(-1)

@@ -1,8 +1,26 @@
 """What all flow layers share."""
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 from reparam.errors import ReparamError, require_counts
 from reparam.pytree import Array, Shape, namespace, static
-from reparam.transforms.base import VectorTransform
+from reparam.transforms.base import Transform, VectorTransform
+
+Pulled = tuple[Array, Array, Array]
+# Always the same count, so that a layer compiles once.
+_ROWS = 256
+
+
+def pull_back(flow: Transform, draws: Array, scores: Array) -> Pulled:
+    """The draws and the target's scores in the noise coordinates, and the forward log|det|."""
+    noise = flow(draws)
+    (_, log_det), backward = jax.vjp(flow.inverse_and_log_det, noise)
+    return noise, backward((scores, jnp.ones_like(log_det)))[0], -log_det
+
+
+_compiled_pull_back = jax.jit(pull_back)
 
 
 class Layer(VectorTransform):
@@ -23,6 +41,17 @@ class Layer(VectorTransform):
         return shape
 
     inverse_shape = forward_shape
+
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
+        """`pull_back` through this layer, for rows on the host. Simple layers compile nothing."""
+        parts = [
+            _compiled_pull_back(
+                self, *(np.resize(a[i : i + _ROWS], (_ROWS, self.dim)) for a in (x, score))
+            )
+            for i in range(0, len(x), _ROWS)
+        ]
+        y, pulled, log_det = (np.concatenate(p, dtype=float)[: len(x)] for p in zip(*parts))
+        return y, pulled, log_det
 
 
 def per_vector(x: Array, log_det: Array = 0.0) -> Array:

@@ -71,22 +71,6 @@ class Repeat(Layer, tag="Repeat"):
         return entries
 
 
-class Switch(Layer):
-    """A flow that costs nothing while it is off, so that turning it on needs no new compilation."""
-
-    flow: Stack
-    on: Array
-
-    def _run(self, fn: Callable, x: Array) -> tuple[Array, Array]:
-        return jax.lax.cond(self.on > 0, fn, lambda x: (x, per_vector(x)), x)
-
-    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        return self._run(self.flow.forward_and_log_det, x)
-
-    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self._run(self.flow.inverse_and_log_det, y)
-
-
 def _flow(
     key: Array, dim: int, layers: int, make: Callable, shift: int | None, options: dict[str, Any]
 ) -> Stack:

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from reparam.errors import ReparamError, require_counts
 from reparam.flows.direct import ElementwiseAffine
 from reparam.flows.distribution import FlowDistribution, weights_of, with_weights
+from reparam.flows.layer import pull_back
 from reparam.keys import generator
 from reparam.pytree import Array
 from reparam.transforms import supports
@@ -41,16 +42,9 @@ def negative_log_likelihood(flow: Transform, data: Array) -> Array:
     return -FlowDistribution(flow).log_prob(data).mean()
 
 
-def pull_back(flow: Transform, draws: Array, scores: Array) -> tuple[Array, Array]:
-    """The draws and the target's scores in the flow's noise coordinates."""
-    noise = flow(draws)
-    (_, log_det), backward = jax.vjp(flow.inverse_and_log_det, noise)
-    return noise, backward((scores, jnp.ones_like(log_det)))[0]
-
-
 def log_fisher_divergence(flow: Transform, draws: Array, scores: Array) -> Array:
     """log mean |z + score(z)|^2, which falls without limit as z becomes standard normal."""
-    noise, pulled = pull_back(flow, draws, scores)
+    noise, pulled, _ = pull_back(flow, draws, scores)
     return jnp.log(jnp.mean(jnp.sum((noise + pulled) ** 2, -1)) + 1e-12)
 
 

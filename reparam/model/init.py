@@ -1,18 +1,28 @@
-"""Starting a sampler at values given under the model's own names."""
+"""Init strategies."""
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro import distributions as dist
 from numpyro.infer import init_to_uniform
 
+from reparam.densities.pushforward import site_of
 from reparam.errors import ReparamError
+from reparam.families.scales import Diagonal
+from reparam.families.table import free_location_scale
 from reparam.model.internals import Message, step_of
 from reparam.pytree import Array, is_traced
 from reparam.transforms import supports
 from reparam.transforms.base import as_float
+from reparam.transforms.unconstrain import free_map
+from reparam.transforms.wrappers import unwrap
+
+# The spread of a uniform variable's logit, and a spread of a log or logit that says nothing.
+_FLAT_SPREAD, _VAGUE = 1.6, 20.0
 
 
 def init_to_value(site: Message | None = None, values: dict[str, Array] | None = None) -> Array:
@@ -61,12 +71,35 @@ def init_anywhere(site: Message) -> Array:
     return init_to_uniform(site)
 
 
-def init_to_prior(site: Message) -> Array:
-    """An init strategy that draws each continuous latent from its prior, if that has a sampler."""
-    if site["type"] == "sample" and site["value"] is None and not site["fn"].support.is_discrete:
-        fn, shape = site["fn"], site["kwargs"]["sample_shape"]
-        # Some of NumPyro's samplers need TensorFlow, and users often leave theirs empty.
-        with suppress(NotImplementedError, ImportError):
-            if (value := fn.sample(site["kwargs"]["rng_key"], shape)) is not None:
-                return jnp.broadcast_to(value, fn.shape(shape))
+def _from_noise(fn: Any, noise: Array) -> Array | None:
+    """A rough prior draw, for a family whose location and scale are known."""
+    core, _, mask = unwrap(fn)
+    free = free_map(site_of(fn)[1].support)
+    if isinstance(core, dist.Uniform | dist.ImproperUniform) or mask is False:
+        return free.inv(_FLAT_SPREAD * noise)
+    if (prior := free_location_scale(fn)) is None:
+        return None
+    u = prior.loc + prior.scale.times(noise)
+    if isinstance(prior.scale, Diagonal) and not supports.is_real(fn.support):
+        # Nearly all of a Gamma(0.001, 0.001) lies where floats have ended.
+        u = jnp.where(prior.scale.factor > _VAGUE, _VAGUE / 4 * noise, u)
+    return free.inv(u)
+
+
+def init_to_prior(site: Message, noise: dict[str, Array]) -> Array:
+    """An init strategy that draws from the prior, or anywhere if the prior has no sampler.
+
+    Where it can it maps a site's unconstrained `noise`, since samplers take seconds to compile.
+    """
+    if site["type"] != "sample" or site["value"] is not None or site["fn"].support.is_discrete:
+        return init_anywhere(site)
+    fn, shape = site["fn"], site["kwargs"]["sample_shape"]
+    if site["name"] in noise:
+        own = noise[site["name"]] if step_of(site) is None else noise[site["name"]][step_of(site)]
+        if (value := _from_noise(fn, own)) is not None:
+            return value
+    # Some of NumPyro's samplers need TensorFlow, and users often leave theirs empty.
+    with suppress(NotImplementedError, ImportError):
+        if (value := fn.sample(site["kwargs"]["rng_key"], shape)) is not None:
+            return jnp.broadcast_to(value, fn.shape(shape))
     return init_anywhere(site)

@@ -1,6 +1,7 @@
 """A target's two compiled functions: NUTS, and the scores at stored draws.
 
-Both take the coordinates as an argument, so neither is compiled again when those change.
+Both take the coordinates as an argument, so a new fit compiles nothing. Adding a flow compiles
+NUTS once more.
 """
 
 from collections.abc import Callable
@@ -77,16 +78,25 @@ class Sampler:
                 Chain(zeros, 0.0, zeros),
             )
             self._adapter = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
-        chain = Chain(zeros, 0.0, zeros, adapter=self._adapter)
-        self._sample = Spread(self._chunk, example, chain, seed, Plan(example, zeros).chunk(0))
-        points = np.zeros((_BATCH, len(zeros)))
-        self._score = Spread(self._batch, example, points, 0, False, local=True, effort=1)
+        self._programs: dict[Any, Spread] = {}
+        self.prepare(example)
+        inputs = (example.replace(transform=None), np.zeros((_BATCH, len(zeros))), 0, False)
+        self._score = Spread(self._batch, *inputs, local=True, effort=1)
+
+    def prepare(self, coordinates: Coordinates) -> Spread:
+        """NUTS for coordinates with these parts. The first call starts to compile it."""
+        if (parts := jax.tree.structure(coordinates)) not in self._programs:
+            zeros = np.zeros(coordinates.layout.dim)
+            chain, seed = Chain(zeros, 0.0, zeros, adapter=self._adapter), np.zeros(2, np.uint32)
+            inputs = (coordinates, chain, seed, Plan(coordinates, zeros).chunk(0))
+            self._programs[parts] = Spread(self._chunk, *inputs, effort=1)
+        return self._programs[parts]
 
     def _batch(self, coordinates: Coordinates, points: Array, count: Array, is_w: Array) -> Scores:
         def step(i: Array, carry: None) -> tuple[None, Scores]:
             return None, coordinates.scores(self.target, points[i], is_w)
 
-        return iterate(step, None, count, Scores(*[points] * 7, *[points[:, 0]] * 2))[1]
+        return iterate(step, None, count, Scores(*[points] * 5, points[:, 0]))[1]
 
     def _chunk(
         self, coordinates: Coordinates, chain: Chain, seed: Array, schedule: Schedule
@@ -104,7 +114,12 @@ class Sampler:
         """The scores at unconstrained `points`, or at standardized ones if `is_w`."""
         self.gradients += len(points)
         calls = [
-            (coordinates, np.resize(batch, (_BATCH, points.shape[1])), len(batch), is_w)
+            (
+                coordinates.replace(transform=None),
+                np.resize(batch, (_BATCH, points.shape[1])),
+                len(batch),
+                is_w,
+            )
             for batch in np.split(points, range(_BATCH, len(points), _BATCH))
         ]
         fields = zip(*self._score(calls))
@@ -117,7 +132,7 @@ class Sampler:
 
         def evaluate(points: np.ndarray, is_w: bool) -> Points:
             scores = self.score(coordinates, points, is_w)
-            return Points(scores.u, scores.log_density, scores.score_w)
+            return Points(scores.u, scores.log_density_w, scores.score_w)
 
         return self.starts.find(rng, count, evaluate)
 
@@ -136,13 +151,14 @@ class Sampler:
         """
         chains = []
         for plan, u in zip(plans, positions):
-            at = self.score(plan.coordinates, u[None]).take(0)
-            chains.append(Chain(at.z, -at.log_density, -at.score_z, adapter=self._adapter))
+            with np.errstate(all="ignore"):
+                z, score, height = plan.coordinates.whiten(self.score(plan.coordinates, u[None]))
+            chains.append(Chain(z[0], -height[0], -score[0], adapter=self._adapter))
         total = len(plans[0].log_steps)
         whole: list[np.ndarray] = []
         for first in range(0, total, _CHUNK):
             count = min(_CHUNK, total - first)
-            results = self._sample(
+            results = self.prepare(plans[0].coordinates)(
                 [(p.coordinates, c, seeds(rng), p.chunk(first)) for p, c in zip(plans, chains)]
             )
             chains = [chain for chain, _ in results]

@@ -18,7 +18,8 @@ from reparam.target.target import Target
 _BATCH = 32
 # Of the boxes that are tried in turn. NumPyro's own has a radius of 2.
 _RADII = (2.0, 2.0, 1.0, 0.3, 5.0, 20.0)
-_HOPELESS = 1e6
+_HOPELESS = 1e9
+_DEGREES = 5
 
 
 class Points(NamedTuple):
@@ -73,29 +74,37 @@ class Starts:
         self.target = target
         self.strategy = None if init_strategy is None else checked_strategy(target, init_strategy)
 
-    def _compile(self, strategy: Callable) -> Spread:
-        def one(seed: Array) -> Array:
-            trace = self.target.call.initial_trace(strategy, from_seed(seed))
-            return self.target.layout.unconstrain(trace)
+    def _compile(self, strategy: Callable[[Array], Callable]) -> Spread:
+        """`strategy(noise)` is the init strategy for one point."""
+        call, layout = self.target.call, self.target.layout
 
-        example = np.zeros((_BATCH, 2), np.uint32)
+        def one(inputs: tuple[Array, Array]) -> Array:
+            seed, noise = inputs
+            return layout.unconstrain(call.initial_trace(strategy(noise), from_seed(seed)))
+
+        example = np.zeros((_BATCH, 2), np.uint32), np.zeros((_BATCH, layout.dim))
         return Spread(partial(jax.lax.map, one), example, local=True, effort=0)
 
     @cached_property
     def _prior(self) -> Spread:
-        return self._compile(init_to_prior)
+        split = self.target.layout.split
+        return self._compile(lambda noise: partial(init_to_prior, noise=split(noise)))
 
     @cached_property
     def _chosen(self) -> Spread | None:
-        return None if self.strategy is None else self._compile(self.strategy)
+        strategy = self.strategy
+        return None if strategy is None else self._compile(lambda _: strategy)
 
-    @staticmethod
-    def _draw(program: Spread, rng: np.random.Generator, count: int) -> np.ndarray:
-        batches = program([(batch,) for batch in seeds(rng, -(-count // _BATCH), _BATCH)])
+    def _draw(self, program: Spread, rng: np.random.Generator, count: int) -> np.ndarray:
+        shape = (-(-count // _BATCH), _BATCH)
+        # Some points are wider than normal ones, as many priors are.
+        widths = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (*shape, 1)))
+        noise = widths * rng.normal(size=(*shape, self.target.layout.dim))
+        batches = program([(inputs,) for inputs in zip(seeds(rng, *shape), noise)])
         return np.concatenate(batches, dtype=float)[:count]
 
     def from_prior(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Unconstrained prior draws. A site with an improper prior is drawn uniformly."""
+        """Unconstrained draws from roughly the prior."""
         return self._draw(self._prior, rng, count)
 
     def _rounds(self, rng: np.random.Generator, size: int, evaluate: Evaluate) -> Iterator[list]:
@@ -120,10 +129,10 @@ class Starts:
                 continue
             # Half start at the best points, so that some surely arrive. Half start anywhere in the
             # box, so that the choice favours no mode, unless the box is hopelessly far away.
-            levels = [np.median(points.log_density) for points in valid]
-            anywhere = valid[-1 if levels[0] < levels[-1] - _HOPELESS else 0].u
-            pool = Points(*map(np.concatenate, zip(*valid)))
+            box, prior = valid[0], valid[-1]
+            lead = np.median(prior.log_density) - box.log_density.max()
+            pool, anywhere = (prior if lead > margin else box for margin in (0, _HOPELESS))
             best = pool.u[np.argsort(-pool.log_density)[: count // 2 * (self.strategy is None)]]
-            return np.resize(np.concatenate([best, anywhere]), (count, pool.u.shape[1]))
+            return np.resize(np.concatenate([best, anywhere.u]), (count, pool.u.shape[1]))
         u, _, gradient = map(np.concatenate, zip(*tried[0]))
         raise explain_failure(self.target, u, gradient, chosen=self.strategy is not None)

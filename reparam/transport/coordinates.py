@@ -67,23 +67,28 @@ class Transport(SetLatents):
 
 
 class Scores(NamedTuple):
-    """Points in each of the three coordinate systems, with gradients of the log density."""
+    """Points as `u` and as `w`, with the log density of `w` and its gradients."""
 
     u: Array
     w: Array
-    z: Array
     score_w: Array
-    score_z: Array
     # The gradient, at each transported element, of all the terms that come after its prior.
     downstream: Array
     # The variance of each transported element's conditional prior.
     variance: Array
-    log_density: Array
     log_density_w: Array
 
     def take(self, rows: Array) -> "Scores":
         """These rows."""
         return Scores(*(field[rows] for field in self))
+
+
+class Whitened(NamedTuple):
+    """Points as `z`, with its score and its log density."""
+
+    z: Array
+    score: Array
+    log_density: Array
 
 
 class Coordinates(Record, tag="Coordinates"):
@@ -116,8 +121,12 @@ class Coordinates(Record, tag="Coordinates"):
         (value, (u, variance)), (score_w, downstream) = jax.value_and_grad(
             density, (0, 1), has_aux=True
         )(w, jnp.zeros_like(w))
-        z = self.transform(w)
-        (_, log_det), backward = jax.vjp(self.transform.inverse_and_log_det, z)
-        (score_z,) = backward((score_w, jnp.ones_like(log_det)))
-        log_density = with_jacobian(value, log_det)
-        return Scores(u, w, z, score_w, score_z, downstream, variance, log_density, value)
+        return Scores(u, w, score_w, downstream, variance, value)
+
+    def whiten(self, scores: Scores) -> Whitened:
+        """Carry rows of `scores` through the transform's flow layers, on the host."""
+        z, score, log_density = scores.w, scores.score_w, scores.log_density_w
+        for layer in self.transform.layers:
+            z, score, log_det = layer.pull_back(z, score)
+            log_density = with_jacobian(log_density, -log_det)
+        return Whitened(z, score, log_density)

@@ -29,7 +29,7 @@ class Cloud(NamedTuple):
     def through(self, *layers: Any) -> "Cloud":
         """The cloud after these layers."""
         for layer in layers:
-            self = Cloud(*layer.pull_back(*self))
+            self = Cloud(*layer.pull_back(*self)[:2])
         return self
 
     @property

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 _MEMORY = 6
+_FINALISTS, _OVERTIME = 8, 2
 # The gain in log density that a step may still promise at a peak.
 _CONVERGED = 0.01
 
@@ -41,10 +42,11 @@ def _direction(
     return direction
 
 
-def climb(evaluate: Callable, x: np.ndarray, most_steps: int, eps: float) -> Peaks:
+def climb(evaluate: Callable, x: np.ndarray, steps_for_all: int, floor: float, eps: float) -> Peaks:
     """Maximize from each row of `x`, in whose units a posterior has a spread of about 1.
 
-    `evaluate(rows)` gives the values, whose relative error is `eps`, and the gradients.
+    `evaluate(rows)` gives the values, whose relative error is `eps`, and the gradients. After
+    `steps_for_all`, only the few highest climbs go on, if they are above `floor`.
     """
     x = x.copy()
     height, gradient = evaluate(x)
@@ -54,7 +56,10 @@ def climb(evaluate: Callable, x: np.ndarray, most_steps: int, eps: float) -> Pea
     scale = reach / np.maximum(np.linalg.norm(gradient, axis=1), 1e-300)
     length, converged = np.ones(len(x)), np.zeros(len(x), bool)
     live = np.flatnonzero(np.isfinite(height) & np.isfinite(scale))
-    for _ in range(most_steps):
+    for i in range(_OVERTIME * steps_for_all):
+        if i == steps_for_all:
+            live = live[height[live] > floor]
+            live = live[np.argsort(-height[live])[:_FINALISTS]]
         direction = _direction(gradient[live], steps[:, live], changes[:, live], scale[live])
         slope, steepness = _dot(direction, gradient[live]), _dot(gradient[live], gradient[live])
         # A small promise alone may come from a stiff direction that hides the others.

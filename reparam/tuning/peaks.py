@@ -27,6 +27,8 @@ class Landscape(NamedTuple):
     converged: np.ndarray
     hits: np.ndarray
     starts: int
+    # The log density of a typical draw.
+    level: float
     # The log of how much more volume the starts covered than the chains do.
     log_room: float
 
@@ -87,6 +89,8 @@ def _distinct(peaks: Peaks, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -> Landscape:
     """Climb from ever more starts, until the highest peak has been reached often or is alone."""
     settings, coordinates, spent = state.settings, state.coordinates, sampler.gradients
+    assert state.fit.scores is not None
+    level = float(np.median(state.fit.scores.log_density_w))
     eps = float(jnp.finfo(jnp.result_type(float)).eps)
 
     def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +103,7 @@ def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -
         [nearby, _dispersed(sampler, coordinates, rng, min(settings.search_starts, room))]
     )
     log_room = np.log(np.maximum(np.nan_to_num(np.abs(x)).max(0), 1)).sum()
-    peaks = climb(evaluate, x, settings.climbing_steps, eps)
+    peaks = climb(evaluate, x, settings.climbing_steps, level, eps)
     while True:
         leaders, hits = _distinct(peaks, np.arange(len(peaks.x)) >= len(nearby))
         starts = len(peaks.x) - len(nearby)
@@ -113,7 +117,7 @@ def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -
             )
         ):
             break
-        more = climb(evaluate, x, settings.climbing_steps, eps)
+        more = climb(evaluate, x, settings.climbing_steps, level, eps)
         peaks = Peaks(*map(np.concatenate, zip(peaks, more)))
     ends = sampler.score(coordinates, _to_w(coordinates, peaks.x[leaders]), True)
-    return Landscape(ends, peaks.converged[leaders], hits, len(peaks.x), float(log_room))
+    return Landscape(ends, peaks.converged[leaders], hits, len(peaks.x), level, float(log_room))

@@ -1,5 +1,6 @@
 """One round of fitting. Each part is kept only if it does better on draws that it has not seen."""
 
+import jax
 import numpy as np
 
 from reparam import flows
@@ -95,22 +96,19 @@ def refit_flow(
     key: Array, sampler: Sampler, settings: Settings, old: Fit, flow: Stack, u: np.ndarray
 ) -> Fit:
     """`old` with `flow` trained on top, or as it is if that does not pay."""
-    whitening = old.coordinates.transform
 
-    def switched(**changes: Array) -> Coordinates:
-        switch = whitening.switch.replace(**changes)
-        return old.coordinates.replace(transform=whitening.replace(switch=switch))
+    def with_flow(flow: Stack | None) -> Coordinates:
+        return old.coordinates.replace(transform=old.coordinates.transform.replace(flow=flow))
 
-    below = sampler.score(switched(on=np.zeros(())), u)
-    below = below.take(_usable(below) & np.isfinite(below.z + below.score_z).all(1))
-    held = _held_out(len(below.u))
-    rows = np.linspace(0, (~held).sum() - 1, settings.flow_draws).astype(int)
-    train = below.take(np.flatnonzero(~held)[rows])
+    scores = sampler.score(old.coordinates, u)
+    z, score, _ = with_flow(None).whiten(scores)
+    finite = np.flatnonzero(_usable(scores) & np.isfinite(z + score).all(1))
+    held = _held_out(len(finite))
+    train = finite[~held][np.linspace(0, (~held).sum() - 1, settings.flow_draws).astype(int)]
     options = {"learning_rate": 0.01, "batch_size": 64, "max_epochs": 250, "patience": 30}
-    fit = flows.fit_fisher(key, flow, train.z, train.score_z, progress_bar=False, **options)
-    trial = switched(flow=fit.flow, on=np.ones(()))
-    rescored = (sampler.score(candidate, below.u[held]) for candidate in (old.coordinates, trial))
-    before, after = (Cloud(scores.z, scores.score_z).misfit for scores in rescored)
-    if after < (1.0 if whitening.has_flow else 0.6) * before:
+    fit = flows.fit_fisher(key, flow, z[train], score[train], progress_bar=False, **options)
+    trial, test = with_flow(jax.device_get(fit.flow)), scores.take(finite[held])
+    before, after = (Cloud(*c.whiten(test)[:2]).misfit for c in (old.coordinates, trial))
+    if after < (0.6 if old.coordinates.transform.flow is None else 1.0) * before:
         return old._replace(coordinates=trial, misfit=after)
     return old._replace(misfit=before)

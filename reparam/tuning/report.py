@@ -58,7 +58,7 @@ def summarize(state: TuningState, structure: Structure, gradients: int) -> Tunin
     skews = {} if whitening.tails is None else layout.split(whitening.tails.skew)
     if skewed := [name for name, skew in skews.items() if skew.any()]:
         notes.append(f"Skew and tail weight are evened out for {', '.join(skewed)}.")
-    if whitening.has_flow:
+    if whitening.flow is not None:
         notes.append("The posterior was still curved, and a coupling flow straightens it.")
     notes += [*state.notes, state.modes.summary]
     misfit = state.fit.misfit / state.dim

@@ -5,6 +5,7 @@ the kernel soon leaves either has little mass or is often visited.
 """
 
 import math
+from itertools import compress
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from reparam.tuning.modes import Mode, Modes, Profile
 from reparam.tuning.peaks import Landscape, find_peaks
 from reparam.tuning.state import TuningState
 
-# A peak this far below the chains is negligible even if it is as wide as all the starts.
+# A mode with this much less log mass, at the greatest width that it may have, gets no trial.
 _TOO_LOW = 12.0
 _LEAST_ERROR = 0.3
 
@@ -40,59 +41,72 @@ def _groups(profiles: list[Profile]) -> list[int]:
     return first
 
 
+def _candidates(state: TuningState, land: Landscape) -> np.ndarray:
+    """The ends that get a trial: the highest, and those that most starts reach, which are wide."""
+    most = state.settings.most_trials
+    heights = land.ends.log_density_w
+    # A low peak can matter only if it is wide, and then several starts reach it.
+    width = np.where(land.hits > 1, land.log_room, min(land.log_room, _TOO_LOW) - state.dim / 2)
+    high = heights > land.level - _TOO_LOW - np.where(land.converged, width, -state.dim / 2)
+    chosen = []
+    for eligible, count in ((high & land.converged, most), (high & ~land.converged, most // 4)):
+        rows = np.flatnonzero(eligible)
+        widest = rows[np.argsort(-land.hits[rows], kind="stable")][: count // 2]
+        chosen += [*dict.fromkeys([*widest, *rows])][:count]
+    return land.ends.u[np.array(chosen, int)]
+
+
+def _is_away(z: np.ndarray, log_density: np.ndarray, homes: list[Profile]) -> bool:
+    late = slice(len(z) * 3 // 8, None)
+    return all(map(Profile.of(z[late], log_density[late]).is_apart, homes))
+
+
 def _staying(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, land: Landscape, homes: list
-) -> list[int]:
-    """The peaks from which a chain does not come back to any of `homes`."""
-    settings, heights = state.settings, land.ends.log_density_w
-    assert state.fit.scores is not None
-    level = np.median(state.fit.scores.log_density_w)
-    high_enough = heights > level - np.where(land.converged, _TOO_LOW + land.log_room, 0.0)
-    rows = np.flatnonzero(high_enough & np.isfinite(land.ends.log_density))
-    # A wide mode may be low, but then many starts reach it.
-    widest = rows[np.argsort(-land.hits[rows], kind="stable")][: settings.most_trials // 2]
-    rows = np.array([*dict.fromkeys([*widest, *rows])][: settings.most_trials], int)
-    if not len(rows):
-        return []
-    log_steps = np.full(settings.trial_draws, math.log(0.8 * state.step_size))
-    plans = [Plan(state.coordinates, log_steps, shallow=True)] * len(rows)
-    draws = sampler.run(rng, plans, land.ends.u[rows], keep_u=False)[0]
-    late = slice(settings.trial_draws * 3 // 8, None)
-    return [
-        row
-        for row, z, lp in zip(rows.tolist(), draws.z, draws.lp)
-        if all(map(Profile.of(z[late], lp[late]).is_apart, homes))
-        and not is_rough(sampler, rng, state.coordinates, land.ends.u[row])
-    ]
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, u: np.ndarray, homes: list
+) -> np.ndarray:
+    """Where those chains end that start at `u` and do not come back to any of `homes`."""
+    settings, shared = state.settings, state.coordinates
+    # From the very peak, the tuned step would be rejected.
+    log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
+    plan = Plan(shared, log_steps, settings.solo_gain, shallow=True)
+    if len(u):
+        draws, u = sampler.run(rng, [plan] * len(u), u, keep_u=False)
+        u = u[[_is_away(z, lp, homes) for z, lp in zip(draws.z, draws.lp)]]
+    return u[[not is_rough(sampler, rng, shared, end) for end in u]]
 
 
 def _weigh(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, positions: np.ndarray
-) -> dict[int, _Region]:
-    """Tune a chain at each position by itself, and estimate the mass around those that count."""
-    settings, rows = state.settings, np.arange(len(positions))
-    own = [state.coordinates] * len(positions)
-    log_steps = np.full(len(positions), math.log(settings.first_step_size))
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, u: np.ndarray, homes: list
+) -> list[_Region]:
+    """Tune a chain alone at each of `u`, and estimate the mass of the regions that may count.
+
+    The first are at `homes`. There is nothing to compare once only one chain is left.
+    """
+    settings, shared = state.settings, state.coordinates
+    flowless = shared.replace(transform=shared.transform.replace(flow=None))
+    own, at_home = [flowless] * len(u), np.arange(len(u)) < len(homes)
+    log_steps = np.full(len(u), math.log(settings.first_step_size))
     for i, length in enumerate(settings.solo_windows + settings.weighing_windows, 1):
-        draws, log_steps, fits = solo_window(
-            sampler, settings, rng, own, positions, log_steps, length
-        )
-        masses, kept = np.array([log_mass(fit) for fit in fits]), np.arange(len(rows))
+        draws, log_steps, fits = solo_window(sampler, settings, rng, own, u, log_steps, length)
+        seen = [shared.whiten(sampler.score(shared, chain)) for chain in draws.u]
+        kept = at_home | [_is_away(s.z, s.log_density, homes) for s in seen]
         if i == len(settings.solo_windows):
-            rough = [is_rough(sampler, rng, state.coordinates, u[-1]) for u in draws.u]
-            masses = np.where(rough, -np.inf, masses)
-            kept = kept[masses >= masses.max() - settings.lagging_margin(state.dim)]
-        rows, positions, log_steps = rows[kept], draws.u[kept, -1].astype(float), log_steps[kept]
-        own = [fits[j].coordinates for j in kept]
-    regions = {}
-    for row, u, z, lp in zip(rows.tolist(), draws.u.astype(float), draws.z, draws.lp):
+            rough = [is_rough(sampler, rng, shared, chain[-1]) for chain in draws.u]
+            masses = np.where(rough, -np.inf, [log_mass(fit) for fit in fits])
+            kept &= masses >= masses[kept].max() - settings.lagging_margin(state.dim)
+        if len(homes) == 1 and at_home[kept].all():
+            return []
+        u, log_steps, at_home = draws.u[kept, -1].astype(float), log_steps[kept], at_home[kept]
+        own = [fit.coordinates for fit in compress(fits, kept)]
+    regions = []
+    fields = (field.astype(float) for field in (draws.u, draws.z, draws.lp))
+    for at, u, z, lp in compress(zip(seen, *fields), kept):
         # Over the posterior, a standard normal's density divided by ours averages to 1 / mass.
-        log_ratios = lp.astype(float) + (z.astype(float) ** 2).sum(1) / 2
+        log_ratios = lp + (z**2).sum(1) / 2
         estimate = math.log(len(lp)) - np.logaddexp.reduce(-log_ratios)
-        shared = sampler.score(state.coordinates, u)
         if np.isfinite(estimate):
-            profile = Profile.of(shared.z, shared.log_density)
-            regions[row] = _Region(profile, u, estimate, _LEAST_ERROR + log_ratios.std())
+            profile = Profile.of(at.z, at.log_density)
+            regions.append(_Region(profile, u, estimate, _LEAST_ERROR + log_ratios.std()))
     return regions
 
 
@@ -140,7 +154,7 @@ def _weighty(state: TuningState, regions: list[_Region]) -> list[_Region]:
 
 def _rugged(state: TuningState, land: Landscape, best: Profile) -> int:
     """The number of peaks outside `best`, if they are many and few starts reached it."""
-    z = land.ends.z
+    z = state.coordinates.whiten(land.ends).z
     inside = (np.abs(z - best.center[: state.dim]) < 5 * best.spread[: state.dim]).all(1)
     others = int((land.converged & ~inside).sum())
     doubtful = land.hits[inside].sum() < state.settings.least_hits
@@ -158,12 +172,13 @@ def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
     leaders = sorted(set(groups))
     land = find_peaks(sampler, state, rng)
     modes = Modes(starts=land.starts)
-    staying = _staying(sampler, state, rng, land, [profiles[i] for i in leaders])
-    positions = np.concatenate([state.positions[leaders], land.ends.u[staying]])
-    regions = _weigh(sampler, state, rng, positions) if len(positions) > 1 else {}
+    homes = [profiles[i] for i in leaders]
+    staying = _staying(sampler, state, rng, _candidates(state, land), homes)
+    positions = np.concatenate([state.positions[leaders], staying])
+    regions = _weigh(sampler, state, rng, positions, homes) if len(positions) > 1 else []
     if not regions:
         return state._replace(modes=modes._replace(rugged=_rugged(state, land, profiles[0])))
-    weighty = _weighty(state, list(regions.values()))
+    weighty = _weighty(state, regions)
     masses = np.exp([region.log_mass - weighty[0].log_mass for region in weighty])
     misplaced = tuple(
         chain

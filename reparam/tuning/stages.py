@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 
 from reparam import flows
 from reparam.keys import from_seed, seeds
-from reparam.pytree import Array
 from reparam.sampler.sampler import Plan, Sampler
 from reparam.target import Target
-from reparam.transforms.stack import Stack
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.plan import plan_blocks
 from reparam.transport.whitening import Whitening
@@ -23,20 +22,12 @@ from reparam.tuning.state import Fit, TuningState
 from reparam.tuning.steps import choose_step, ladder, settled
 
 
-def _new_flow(seed: Array, dim: int) -> Stack:
-    return flows.coupling_flow(from_seed(seed), dim, layers=4, width=16)
-
-
 def first_coordinates(target: Target, settings: Settings) -> Coordinates:
-    """Unfitted coordinates, with room for all that warm-up may fit."""
-    dim, flow = target.layout.dim, None
-    if 1 < dim <= settings.flow_dim:
-        # Only the shapes are needed until a flow is trained.
-        shapes = jax.eval_shape(lambda seed: _new_flow(seed, dim), np.zeros(2, np.uint32))
-        flow = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
+    """Unfitted coordinates, with room for all that warm-up may fit except a flow."""
+    dim = target.layout.dim
     large = dim > settings.large_dim
     rank = settings.large_rank if large else min(dim, settings.rank)
-    whitening = Whitening.identity(dim, rank, skew=not large, flow=flow)
+    whitening = Whitening.identity(dim, rank, skew=not large)
     return Coordinates(target.layout, plan_blocks(target.structure, local=True), whitening)
 
 
@@ -86,20 +77,27 @@ def refine(sampler: Sampler, state: TuningState) -> TuningState:
 
 
 def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
-    """Train a flow, if the posterior is still curved and there is room for one."""
-    curved = state.fit.misfit > state.dim and _is_slow(state)
-    if not curved or state.coordinates.transform.switch is None or state.fit.scores is None:
+    """Train a flow, if the posterior is still curved and its dimension is low."""
+    settings, curved = state.settings, state.fit.misfit > state.dim and _is_slow(state)
+    if not (curved and 1 < state.dim <= settings.flow_dim) or state.fit.scores is None:
         return state
     state, rng = state.split()
-    settings, flow = state.settings, _new_flow(seeds(rng), state.dim)
+    new = partial(flows.coupling_flow, dim=state.dim, layers=4, width=16)
+    # NUTS compiles for the flow's shapes while the flow is made and trained.
+    shapes = jax.eval_shape(new, key := from_seed(seeds(rng)))
+    blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
+    sampler.prepare(
+        state.coordinates.replace(transform=state.coordinates.transform.replace(flow=blank))
+    )
+    flow = jax.jit(new)(key)
     for round_ in range(1, settings.flow_rounds + 1):
         key = from_seed(seeds(rng))
         fit = refit_flow(key, sampler, settings, state.fit, flow, _pooled(state, 2))
         state, whitening = state._replace(fit=fit), fit.coordinates.transform
         straight = round_ > 1 and fit.misfit < 0.01 * state.dim
-        if not whitening.has_flow or straight or round_ == settings.flow_rounds:
+        if whitening.flow is None or straight or round_ == settings.flow_rounds:
             break
-        flow = whitening.switch.flow
+        flow = whitening.flow
         state = _window(sampler, state, settings.shared_windows[-1])
     return state
 
