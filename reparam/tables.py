@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 _WIDTH = 100
 
 
@@ -56,3 +58,10 @@ class Report(ABC):
             f'<div class="tex2jax_ignore mathjax_ignore">{tags("p", [table.verdict])}'
             f"{grid}<ul>{tags('li', table.notes)}</ul></div>"
         )
+
+
+def show(value: float, spread: float) -> str:
+    """`value`, with enough digits to tell it from others that are `spread` away."""
+    with np.errstate(all="ignore"):
+        extra = np.clip(np.nan_to_num(np.log10(np.abs(value) / spread)), 0, 13)
+    return f"{value:.{3 + int(extra)}g}"

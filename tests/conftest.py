@@ -39,6 +39,14 @@ def x64():
         yield
 
 
+@pytest.fixture(scope="module")
+def optimized():
+    """Compiles a module's tests as users' programs are, with XLA's rewrites of the arithmetic."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture(params=["float32", "float64"])
 def tolerance(request):
     """Runs a test in both precisions."""
@@ -55,6 +63,10 @@ def release_compiled_code():
 
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
+    for counts in (
+        v for report in reports for key, v in report.user_properties if key == "verdicts"
+    ):
+        terminalreporter.write_line(f"Hard models: {counts}")
     pairs = [value for report in reports for key, value in report.user_properties if key == "pairs"]
     if pairs:
         exact, refused = map(sum, zip(*pairs))

@@ -6,7 +6,6 @@ import sys
 import jax
 
 jax.config.update("jax_num_cpu_devices", 1 if sys.argv[1:] else 3)
-jax.config.update("jax_disable_most_optimizations", True)
 if sys.argv[1:]:
     address, process = sys.argv[1:]
     jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
@@ -38,6 +37,15 @@ def main():
     if not sys.argv[1:]:
         mcmc = run_nuts(model, draws=1000, chains=3, method="parallel")
         result["parallel"] = reparam.to_arviz(mcmc)["posterior"]["x"].values.tolist()
+        last = jax.devices()[-1]
+        with jax.default_device(last):
+            run = Spread(lambda x: x + 1, 0.0)
+            assert run([(0.0,), (1.0,)]) == [1, 2]
+            (compiled,) = run._compiled.result().runtime_executable().local_devices()
+            result["default_device"] = compiled.id
+            result["nuts_there"] = reparam.nuts(KEY, model, progress_bar=False)["posterior"][
+                "x"
+            ].values.tolist()
     print(json.dumps(result))
 
 

@@ -1,6 +1,7 @@
 """The number of devices is fixed when JAX starts, so these tests start new processes."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from reparam.devices import Spread
 from tests.helpers import assert_mean
 
 
@@ -42,6 +44,8 @@ def test_several_devices():
     check(result)
     assert result["devices"] == [0, 1, 2, 0]
     assert_mean(result["parallel"], 3.0)
+    assert result["default_device"] == 2
+    assert_mean(result["nuts_there"], 3.0)
 
 
 @pytest.mark.slow
@@ -66,3 +70,13 @@ def test_importing_leaves_settings_and_slow_packages_alone():
         subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1]).strip()
         == b"2"
     )
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_heed_cpu_affinity():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert Spread(lambda x: x, 0.0).width == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -1,5 +1,8 @@
 """Published reference moments. These run only with `--posteriordb PATH`."""
 
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import reparam
@@ -45,9 +48,25 @@ def test_automatic_coordinates(name, posteriordb, x64):
     assert largest_error(draws, exact_moments(name, posterior, posteriordb)) < 4
 
 
-@pytest.mark.parametrize("name", POSTERIORS)
-def test_audit_raises_no_alarm(name, posteriordb, tolerance):
+def in_logs(model, site, shape, multiple):
+    """`model` as Stan's users write it: a flat log, the prior on its exponential, and a term."""
+
+    def by_hand(**data):
+        u = numpyro.sample("u", dist.ImproperUniform(dist.constraints.real, (), shape))
+        numpyro.factor("term", multiple * u.sum())
+        numpyro.handlers.condition(model, {site: jnp.exp(u)})(**data)
+
+    return by_hand
+
+
+@pytest.mark.parametrize(
+    ("name", "site", "shape"),
+    [("eight_schools", "tau", ()), ("radon", "scale", (3,)), ("seeds", "tau", ()),
+     ("irt", "scale", (3,)), ("horseshoe", "sigma", ()), ("beta_groups", "count", ())],
+)  # fmt: skip
+def test_audit_of_hand_written_logs(name, site, shape, posteriordb, tolerance):
     model, kwargs, _ = POSTERIORS[name](posteriordb)
-    for reference in (None, model):
-        report = reparam.audit(KEY, model, reference=reference, model_kwargs=kwargs)
-        assert report.ok, report
+    for multiple, kinds in ((1, []), (0, ["missing"]), (-1, ["wrong_sign"])):
+        by_hand = in_logs(model, site, shape, multiple)
+        report = reparam.audit(KEY, by_hand, reference=model, model_kwargs=kwargs)
+        assert [finding.kind for finding in report.findings] == kinds, report

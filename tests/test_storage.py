@@ -1,16 +1,17 @@
+import io
 import json
 import os
+import zipfile
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import pytest
 
 import reparam
 from reparam import ReparamError, flows, storage
+from tests import saved_models
 from tests.flows.test_layers import LAYERS
 from tests.helpers import close, logp, perturbed, schools
 
@@ -96,20 +97,36 @@ def test_files_of_format_1_still_open():
     assert "theta" in str(tuned.report)
 
 
-def noisy_groups():
-    scale = numpyro.sample("scale", dist.HalfNormal().expand([2]).to_event())
-    with numpyro.plate("top", 3):
-        top = numpyro.sample("top_effect", dist.Normal(0, scale[0]))
-        with numpyro.plate("bottom", 4):
-            effect = numpyro.sample("effect", dist.Normal(top, scale[1]))
-            numpyro.sample("y", dist.Normal(effect, 1), obs=jnp.arange(12.0).reshape(4, 3) / 3)
-
-
 @pytest.mark.parametrize("version", [1, 2])
 def test_saved_factors_and_bends_keep_their_meaning(version):
     """Each file was written in its format, beside the value that was computed then."""
     folder = Path(__file__).parent / "data"
     expected = json.loads((folder / f"format_{version}.json").read_text())["nested"]
-    tuned = reparam.load(folder / f"nested_{version}.npz", noisy_groups)
+    tuned = reparam.load(folder / f"nested_{version}.npz", saved_models.noisy_groups)
     assert tuned.coordinates.blocks["top_effect"].observations.rates.any()
     close(jax.jit(lambda z: logp(tuned, tuned=z))(jnp.linspace(-2, 1, 17)), expected, 1e-4)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("name", ["every_structure", "banana"])
+def test_every_block_and_a_flow_keep_their_density(name, version, tmp_path):
+    folder, model = Path(__file__).parent / "data", getattr(saved_models, name)
+    expected = json.loads((folder / f"format_{version}.json").read_text())[name]
+    reparam.load(folder / f"{name}_{version}.npz", model).save(tmp_path / "again")
+    tuned = reparam.load(tmp_path / "again", model)
+    z = jnp.linspace(-2, 1, tuned.coordinates.layout.dim)
+    close(jax.jit(lambda z: logp(tuned, tuned=z))(z), expected, 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(10**12,), (2**40, 2**40), (-(10**12),)])
+def test_a_file_that_declares_a_huge_array(saved, shape):
+    with zipfile.ZipFile(saved) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = io.BytesIO()
+    fields = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name, content in (members | {"array_0.npy": header.getvalue()}).items():
+            archive.writestr(name, content)
+    with pytest.raises(ReparamError, match="declares more data"):
+        flows.load(saved)

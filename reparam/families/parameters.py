@@ -75,7 +75,7 @@ def parameter_checks(fn: dist.Distribution, *, constants: bool = False) -> Itera
         return
     checks = list(_own_checks(core, constants))
     for field in _PARTS:
-        parts = vars(core).get(field, vars(core).get(f"_{field}"))
+        parts = getattr(core, field, None)
         for part in parts if isinstance(parts, list | tuple) else [parts]:
             if isinstance(part, dist.Distribution):
                 # A mixture's components have one more axis than its mask.

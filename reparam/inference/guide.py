@@ -71,7 +71,7 @@ class AutoFlow(AutoGuide):
         self._make_flow, self._init_scale = flow, init_scale
         self._target: Any = None
 
-    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
+    def _set_up(self, *args: Any, **kwargs: Any) -> None:
         target = Target.of(self.model, args, kwargs)
         target.require_continuous("AutoFlow")
         for name in target.names("latent"):
@@ -127,7 +127,7 @@ class AutoFlow(AutoGuide):
     def _with_arguments(self, args: tuple, kwargs: dict[str, Any], *, keep: bool) -> Target:
         """The target for these arguments. If there are none and `keep`, the first ones stay."""
         if self._target is None:
-            self._setup_prototype(*args, **kwargs)
+            self._set_up(*args, **kwargs)
         call = Call(self.model, args, kwargs)
         return self._target if keep and not (args or kwargs) else self._target.with_call(call)
 

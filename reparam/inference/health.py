@@ -8,6 +8,7 @@ import numpy as np
 from reparam.indices import element_name
 from reparam.inference.dimensions import label
 from reparam.inference.screening import screen
+from reparam.tables import show
 from reparam.target.structure import Structure
 
 # As shares of the draws.
@@ -39,6 +40,8 @@ class Health(NamedTuple):
     ess_limit: float
     # An element whose draws take only a few neighbouring floats.
     unresolved: str | None
+    # Where each chain is, in the element with the worst R-hat.
+    centers: str = ""
     # What the search for modes objects to.
     modes: str | None = None
 
@@ -100,7 +103,8 @@ class Health(NamedTuple):
             advice = "Subtract an offset, so that its spread is not tiny beside its size."
         elif self.r_hat.value > 1.2:
             advice = (
-                "The chains disagree: the posterior may have several modes. Look at each chain."
+                f"The chains disagree, with medians there of {self.centers}: the posterior may "
+                "have several modes. Look at each chain."
             )
         elif list(self.alarms) == ["tree depth"]:
             advice = "Raise max_tree_depth."
@@ -151,7 +155,7 @@ def assess(tree: Any, structure: Structure) -> Health:
             [draws[n].reshape(chains, length, -1)[..., i] for n, i in found.suspects], float
         )
         # ArviZ takes a series with a tiny range for a constant.
-        x = x - np.median(x, (1, 2), keepdims=True)
+        medians, x = np.median(x, 2), x - np.median(x, (1, 2), keepdims=True)
         x = x / np.maximum(np.abs(x).max((1, 2), keepdims=True), 1e-300)
         halves = x if chains > 1 else x[..., : length // 2 * 2].reshape(len(x), 2, length // 2)
         r_hat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf, posinf=np.inf)
@@ -169,4 +173,5 @@ def assess(tree: Any, structure: Structure) -> Health:
         chains * length,
         *_limits(chains, length, found.varying, found.autocorrelation),
         next(iter(unresolved), None),
+        ", ".join(show(m, np.ptp(medians[r_hat.argmax()])) for m in medians[r_hat.argmax(), :8]),
     )

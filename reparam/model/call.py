@@ -4,11 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from numpyro import handlers
+from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError
 from reparam.model.internals import Message, only
-from reparam.pytree import Array
+from reparam.pytree import Array, is_traced
+
+
+class _JaxObservations(Messenger):
+    """NumPyro checks NumPy data with NumPy, which fails on a bound that depends on a latent."""
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample" and msg["is_observed"] and is_traced(msg["fn"].support):
+            msg["value"] = jnp.asarray(msg["value"])
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,8 @@ class Call:
         return cls(model, tuple(args), dict(kwargs or {}))
 
     def __call__(self) -> Any:
-        return self.model(*self.args, **self.kwargs)
+        with _JaxObservations():
+            return self.model(*self.args, **self.kwargs)
 
     def to(self, model: Callable) -> "Call":
         """Another model, with the same arguments."""

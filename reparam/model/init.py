@@ -37,7 +37,7 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
         return None
     if site["name"] not in values:
         return init_to_uniform(site)
-    fn, value = site["fn"], values[site["name"]]
+    fn, value = site["fn"], (given := values[site["name"]])
     if fn.support.is_discrete:
         return value
     shape = fn.shape(site["kwargs"]["sample_shape"])
@@ -52,8 +52,10 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
             f"site's shape, {shape}."
         ) from None
     # A bound that depends on a latent moves between attempts, so only fixed ones are checked.
-    fixed = not is_traced(value) and supports.is_fixed(fn.support)
-    if fixed and not np.all(fn.support(np.asarray(value))):
+    fixed = not is_traced(given) and supports.is_fixed(fn.support)
+    with jax.ensure_compile_time_eval():
+        outside = fixed and not np.all(fn.support(np.broadcast_to(given, shape)))
+    if outside:
         raise ReparamError(
             f"Site {site['name']!r}: the initial value is outside the support "
             f"{supports.describe(fn.support)}. Choose one inside it."

@@ -160,7 +160,7 @@ class SetLatents(Messenger):
             if log_prior is None:
                 log_prior = Pushforward(fn, free).log_prob(own)
             else:
-                log_prior = sum_last(log_prior, log_prior.ndim - log_jacobian.ndim)
+                log_prior = sum_last(log_prior, log_prior.ndim - u.ndim + free.codomain.event_dim)
         if u is not w:
             # Otherwise XLA repeats the transport for every observation that indexes the site.
             x = jax.lax.optimization_barrier(x)

@@ -17,10 +17,10 @@ class Unwrapped(NamedTuple):
 
 
 def _mask_of(masked: dist.MaskedDistribution) -> Array:
-    """The mask, which NumPyro shows only as a part of the pytree."""
+    """The mask, which NumPyro shows only in the pytree: as a leaf, or as its one flag."""
     children, structure = masked.tree_flatten()
-    mask = children[masked.gather_pytree_data_fields().index("_mask")]
-    return structure[masked.gather_pytree_aux_fields().index("_mask")] if mask is None else mask
+    leaves = [x for x in children if x is not None and not isinstance(x, dist.Distribution)]
+    return leaves[0] if leaves else next(x for x in structure if isinstance(x, bool))
 
 
 def unwrap(distribution: dist.Distribution) -> Unwrapped:

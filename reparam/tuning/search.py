@@ -13,6 +13,7 @@ import numpy as np
 
 from reparam.indices import element_names
 from reparam.sampler.sampler import Plan, Sampler
+from reparam.tables import show
 from reparam.target import Target
 from reparam.tuning.arrival import is_rough, log_mass, solo_window
 from reparam.tuning.modes import Mode, Modes, Profile
@@ -134,12 +135,8 @@ def _places(target: Target, regions: list[_Region]) -> list[str]:
     labels = [label for name, shape in zip(names, shapes) for label in element_names(name, shape)]
     shown = [j for j in np.argsort(-contrast)[:2] if contrast[j] >= contrast.max() / 3]
 
-    def show(center: float, spread: float) -> str:
-        digits = np.clip(np.nan_to_num(np.log10(abs(center) / spread)), 0, 13)
-        return f"{center:.{2 + int(digits)}g} ± {spread:.1g}"
-
     return [
-        " and ".join(f"{labels[j]} = {show(center[j], spread[j])}" for j in shown)
+        " and ".join(f"{labels[j]} = {show(center[j], spread[j])} ± {spread[j]:.2g}" for j in shown)
         for center, spread in zip(centers, spreads)
     ]
 

@@ -13,6 +13,8 @@ import reparam
 from reparam import apply, pushforward
 from tests.helpers import KEY, assert_mean, close, free_logp, one_site, run_nuts
 
+pytestmark = pytest.mark.usefixtures("optimized")
+
 LOG_SCALE = ["precision_to_scale", "log"]
 
 

@@ -117,4 +117,9 @@ def test_names_stay_text(tmp_path):
     report = audit(KEY, lambda: sample(name, dist.Gamma(3, 1), obs=jnp.exp(flat("u"))))
     assert "<b>" not in report._repr_html_()
     assert "&lt;b&gt;" in report._repr_html_()
-    report.plot().savefig(tmp_path / "audit.png")
+    figure = report.plot()
+    figure.savefig(tmp_path / "audit.png")
+    # The term is missing, so the points lie flat where a right model's would rise.
+    needed, supplied = figure.axes[0].collections[0].get_offsets().T
+    assert np.ptp(needed) > 1
+    assert np.ptp(supplied) == 0

@@ -4,6 +4,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.contrib.control_flow import scan
+from numpyro.infer import AIES, HMC, NUTS, SA, BarkerMH, DiscreteHMCGibbs
 from numpyro.infer.autoguide import AutoNormal
 
 import reparam
@@ -46,7 +47,12 @@ def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     report = calibrate(apply(counts, {"x": "log"}, jacobian=False), 500, num_replications=100)
     assert report.ok
     assert report.detectable_shift == pytest.approx(0.36, abs=0.01)
-    assert report.plot().axes[0].get_title() == "x"
+    (axis,) = report.plot().axes
+    at, height = max((line.get_data() for line in axis.lines), key=lambda data: len(data[0]))
+    assert axis.get_title() == "x"
+    np.testing.assert_allclose(
+        height, (report.uniforms["x"][:, None] <= at).mean(0) - at, atol=0.021
+    )
 
 
 @pytest.mark.parametrize("jacobian", [True, False])
@@ -89,3 +95,18 @@ def test_a_hand_written_model_needs_a_simulator():
         reparam.calibrate(KEY, by_hand, simulator=corpus.precision, progress_bar=False).p_value
         < 0.001
     )
+
+
+@pytest.mark.parametrize("kernel", [BarkerMH, HMC, SA, AIES])
+def test_any_kernel(kernel):
+    assert calibrate(counts, 2, kernel=kernel, num_replications=50, thinning=20).ok
+
+
+def test_a_discrete_latent_needs_a_kernel_that_can_sample_it():
+    def model(y):
+        z = numpyro.sample("z", dist.Bernoulli(0.3))
+        numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal()) + z), obs=y)
+
+    with pytest.raises(ReparamError, match=r"Site 'y'.*plate"):
+        calibrate(model, 2)
+    assert calibrate(model, 2, kernel=lambda m: DiscreteHMCGibbs(NUTS(m)), num_replications=50).ok

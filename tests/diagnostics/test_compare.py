@@ -6,6 +6,7 @@ import pytest
 from jax.nn import sigmoid
 from numpyro.distributions import constraints
 from numpyro.infer.autoguide import AutoNormal
+from scipy import stats
 
 import reparam
 from reparam.diagnostics.propriety import improper_sites
@@ -51,7 +52,10 @@ def test_reweighting():
     assert report.shifts[0].dropped == pytest.approx(7, abs=0.3)
     assert report.dropped["posterior"]["x"].mean() == pytest.approx(7, abs=0.35)
     assert report.pareto_k < 0.7
-    assert [axis.get_title() for axis in report.plot().axes] == ["x"]
+    (axis,) = report.plot().axes
+    for line, shape in zip(axis.lines, (8, 7), strict=True):
+        x, density = line.get_data()
+        assert np.abs(density - stats.gamma.pdf(x, shape)).max() < 0.02
 
 
 def test_a_constant_jacobian_moves_nothing():
@@ -144,3 +148,9 @@ def test_one_site_at_a_time():
     assert_mean(report.dropped["posterior"]["a"], 3)
     assert_mean(report.dropped["posterior"]["b"], 8 / 3)
     assert set(report.diagnostics) == {"R-hat", "ESS", "divergences", "BFMI", "LOO Pareto k"}
+
+
+def test_a_site_that_changes_shape():
+    report = compare(one_site(dist.Dirichlet(np.array([2.0, 3.0, 7.0]))), {"x": "unconstrain"})
+    assert_mean(report.correct["posterior"]["x"][..., 0], 2 / 12)
+    assert_mean(report.dropped["posterior"]["x"][..., 0], 1 / 9)

@@ -9,6 +9,8 @@ import pytest
 
 import reparam
 from reparam import ReparamError, flows
+from reparam.flows.direct import LowRank
+from reparam.flows.layer import pull_back
 from tests.helpers import KEY, close, perturbed
 
 SMALL = {"width": 8}
@@ -144,3 +146,13 @@ def test_heavy_tails_keep_their_digits_near_zero_and_far_out():
     x = np.array([1e-20, -1e-6, 0.019, 0.021, -3.0, 1e15])[:, None]
     np.testing.assert_allclose(heavy(x), np.sinh(2 * np.arcsinh(x)), rtol=2e-5)
     assert flows.FlowDistribution(heavy).log_prob(jnp.array([1e30])) == -np.inf
+
+
+def test_scores_on_the_host_agree_with_autodiff(x64):
+    rng = np.random.default_rng(0)
+    x, score = 2 * rng.normal(size=(2, 300, 5))
+    low_rank = LowRank(5, np.linalg.qr(rng.normal(size=(5, 2)))[0], np.array([1.5, -0.7]))
+    others = (perturbed(LAYERS[name](5)) for name in ("affine", "tails", "affine coupling"))
+    for layer in (low_rank, *jax.device_get(list(others))):
+        for ours, theirs in zip(layer.pull_back(x, score), pull_back(layer, x, score)):
+            close(ours, theirs, 1e-9)

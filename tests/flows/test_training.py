@@ -98,3 +98,18 @@ def test_weights_learned_inside_a_model(guide):
         flow, run_svi(model, guide(model), steps=600, particles=1).params["flow"]
     )
     close((learned.loc, np.exp(learned.log_scale)), (BANANA.mean(0), BANANA.std(0)), 0.01)
+
+
+def test_a_schedule_serves_as_the_learning_rate():
+    def train(rate):
+        flow = flows.coupling_flow(KEY, 2, layers=2)
+        options = {"max_epochs": 6, "progress_bar": False}
+        return flows.fit(KEY, flow, BANANA[:1000], learning_rate=rate, **options).held_out_losses
+
+    # There are seven steps in an epoch.
+    constant, stopping = train(0.01), train(optax.piecewise_constant_schedule(0.01, {14: 0.0}))
+    close(stopping[:3], constant[:3])
+    close(stopping[3:], stopping[2])
+    assert constant[-1] < stopping[-1] - 0.01
+    with pytest.raises(ReparamError, match="learning_rate"):
+        train(-0.01)

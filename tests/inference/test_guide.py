@@ -83,3 +83,29 @@ def test_refusals():
     for model in (local, lambda: numpyro.sample("z", dist.Bernoulli(0.5))):
         with pytest.raises(ReparamError, match="Site 'z'"):
             run_svi(model, AutoFlow(model))
+
+
+def test_params_mean_the_same_to_a_new_guide(trained):
+    guide, params = trained
+    new = AutoFlow(mixed, init_loc_fn=numpyro.infer.init_to_sample, init_scale=2.0)
+    old_draws, new_draws = (Predictive(g, params=params, num_samples=50)(KEY) for g in (guide, new))
+    close(new_draws["h"], old_draws["h"])
+    close(AutoFlow(mixed).median(params)["top"], guide.median(params)["top"])
+    close(new.median(params)["top"], guide.median(params)["top"])
+    with pytest.raises(ReparamError, match="another model"):
+        AutoFlow(lambda: numpyro.sample("x", dist.Normal())).median(params)
+
+
+def test_a_start_from_the_prior_and_a_site_that_changes_shape():
+    def model():
+        end = numpyro.sample("end", dist.Normal(45.0, 1.0))
+        numpyro.sample("y", dist.Normal(jnp.sqrt(end - 30), 100.0), obs=4.0)
+        numpyro.sample("shares", dist.Dirichlet(np.array([2.0, 3.0, 5.0])))
+
+    applied = reparam.apply(model, {"shares": "unconstrain"})
+    guide = AutoFlow(applied)
+    draws = guide.sample_posterior(
+        KEY, run_svi(applied, guide, steps=800).params, sample_shape=(4000,)
+    )
+    close(draws["end"].mean(), 45, 0.003)
+    close(draws["shares"].mean(0), [0.2, 0.3, 0.5], 0.015)

@@ -1,5 +1,6 @@
 import pickle
 
+import arviz_stats
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,8 @@ from scipy import stats
 import reparam
 from reparam import ReparamError
 from tests.helpers import EFFECTS, KEY, assert_mean, close, logp, run_nuts, run_svi, schools, trace
+
+pytestmark = pytest.mark.usefixtures("optimized")
 
 
 def nuts(model, **options):
@@ -275,3 +278,48 @@ def test_refusals():
         nuts(schools, model_args=EFFECTS)
     with pytest.raises(ReparamError, match="num_chains"):
         nuts(schools, num_chains=0)
+
+
+@pytest.mark.parametrize("size", [0, 300, pytest.param(3000, marks=pytest.mark.slow)])
+def test_standard_normals_are_healthy(size):
+    def model():
+        sample("mu", dist.Normal()), sample("x", dist.Normal().expand([size]).to_event())
+
+    tree = nuts(model, num_samples=250)
+    assert tree.attrs["healthy"]
+    assert tree["posterior"]["x"].shape == (4, 250, size)
+
+
+def test_registered_sites_that_change_shape():
+    def model():
+        with plate("group", 2):
+            sample("shares", dist.Dirichlet(np.array([1.0, 2.0, 5.0])))
+        sample("root", dist.LKJCholesky(3, 2.0))
+
+    tree = nuts(reparam.apply(model, {"shares": "unconstrain", "root": "unconstrain"}))
+    assert tree.attrs["healthy"]
+    assert_mean(tree["posterior"]["shares"][..., 1, 2], 5 / 8)
+    assert_mean(tree["posterior"]["root"][..., 1, 0] ** 2, 1 / 6)
+    assert tree["coordinates"]["shares_unconstrained"].dims[2] == "group"
+
+
+def test_arviz_sees_trees_that_were_cut_short():
+    with pytest.warns(UserWarning, match="maximum tree depth"):
+        tree = nuts(schools, max_tree_depth=2, num_samples=200)
+    stats = tree["sample_stats"]
+    np.testing.assert_array_equal(stats["reached_max_treedepth"], stats["n_steps"] > 1)
+    if hasattr(arviz_stats, "diagnose"):
+        found = arviz_stats.diagnose(tree, return_diagnostics=True, show_diagnostics=False)[1]
+        assert found["treedepth"]["n_max"] == (stats["tree_depth"] == 2).sum()
+
+
+def test_a_tuned_model_heeds_a_new_mask():
+    y = np.array([4.0, -0.3, 1.3, 0.2, -1.1, 0.7])
+
+    def model(pooled=None):
+        prior = dist.Normal(0, sample("s", dist.HalfNormal(1))).expand([6])
+        e = sample("e", prior if pooled is None else prior.mask(pooled))
+        sample("y", dist.Normal(e, 1), obs=y)
+
+    tuned = reparam.tune(KEY, model, progress_bar=False)
+    assert_mean(run_nuts(tuned, np.arange(6) > 0).get_samples()["e"][:, 0], 4)

@@ -7,13 +7,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from numpyro import handlers
+from numpyro import factor, handlers, plate, sample
+from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, autoguide
 from scipy import stats
 
 import reparam
 from reparam import ReparamError, apply, to_arviz
-from tests.helpers import EFFECTS, ERRORS, close, run_nuts, run_svi, schools
+from tests.helpers import EFFECTS, ERRORS, KEY, close, run_nuts, run_svi, schools
 
 
 def test_groups_and_arviz_functions():
@@ -84,3 +85,124 @@ def test_results_that_cannot_be_converted():
     for result in (MCMC(NUTS(schools), num_warmup=1, num_samples=1), {}, None):
         with pytest.raises(ReparamError):
             reparam.to_arviz(result)
+
+
+def few_draws(model, *args, **options):
+    mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=20, progress_bar=False)
+    mcmc.run(KEY, *args, extra_fields=("num_steps",))
+    return to_arviz(mcmc, **options)
+
+
+@pytest.mark.parametrize("how", ["mcmc", "mcmc that reruns", "nuts", "AutoNormal", "AutoFlow"])
+def test_a_reverse_scan_is_in_the_order_of_its_data(how):
+    y = np.array([0.0, 5, 10, 15])
+
+    def step(after, y):
+        x = sample("x", dist.Normal(after, 9.0))
+        sample("y", dist.Normal(x, 0.5), obs=y)
+        return x, None
+
+    def model():
+        last, _ = scan(step, 0.0, y, reverse=True)
+        if how == "mcmc that reruns":
+            numpyro.deterministic("last", last)
+
+    if how == "nuts":
+        tree = reparam.nuts(KEY, model, progress_bar=False)
+    elif how.startswith("Auto"):
+        guide = reparam.AutoFlow(model) if how == "AutoFlow" else autoguide.AutoNormal(model)
+        tree = to_arviz(run_svi(model, guide, particles=2), guide)
+    else:
+        tree = few_draws(model)
+    x = tree["posterior"]["x"].values[0]
+    np.testing.assert_allclose(x.mean(0), y, atol=0.7)
+    close(tree["log_prior"]["x"][0], stats.norm.logpdf(x, np.pad(x[:, 1:], ((0, 0), (0, 1))), 9))
+    close(tree["log_likelihood"]["y"][0], stats.norm.logpdf(y, x, 0.5))
+    close(tree["observed_data"]["y"], y)
+
+
+def many_axes(y, design):
+    scale = sample(
+        "scale", dist.HalfNormal().expand([3]).to_event(), infer={"event_dims": ["part"]}
+    )
+    sample("soft_sum", dist.Normal(), obs=scale.sum())
+    with plate("g", 3) as i:
+        a = sample("a", dist.Normal().expand([3]).to_event())
+        numpyro.deterministic("double", 2 * a)
+        numpyro.deterministic("total", a.sum())
+        sample("y", dist.Normal(a[i].sum(-1) * design["dose"]), obs=jnp.asarray(y)[i])
+        sample("shares", dist.Dirichlet(np.ones(3)), infer={"event_dims": ["part"]})
+
+    def step(previous, _):
+        with plate("g", 3):
+            return sample("walk", dist.Normal(previous)), None
+
+    scan(step, jnp.zeros(3), None, length=3)
+
+
+def test_axes_and_data_groups():
+    y, design = np.arange(3.0), {"dose": np.array([1.0, 2.0, 4.0]), "drug": "aspirin"}
+    labels = {"g": list("pqr"), "unused": [1]}
+    tree = few_draws(
+        many_axes, y, design, coords=labels, dims={"walk": ["time"], "design.dose": ["g"]}
+    )
+    assert {name: x.dims[2:] for name, x in tree["posterior"].items()} == {
+        "scale": ("part",), "a": ("g", "a_dim_0"), "double": ("g", "double_dim_0"), "total": (),
+        "shares": ("g", "part"), "walk": ("time", "g"),
+    }  # fmt: skip
+    assert tree["log_prior"]["shares"].dims[2:] == tree["log_likelihood"]["y"].dims[2:] == ("g",)
+    assert list(tree["observed_data"]) == ["y"]
+    assert list(tree["constant_data"]) == ["design.dose"]
+    design["dose"] += 1
+    assert tree["constant_data"]["design.dose"].sel(g="r") == 4
+    free = tree["unconstrained_posterior"]
+    close(free["scale"], np.log(tree["posterior"]["scale"]))
+    assert free["shares"].shape == (1, 20, 3, 2)
+    steps, depth = (tree["sample_stats"][name].values for name in ("n_steps", "tree_depth"))
+    assert np.all((2 ** (depth - 1) <= steps) & (steps < 2**depth))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"coords": {"school": ["ab"]}}, "'school' has size 8.*1 labels"),
+        ({"coords": {"schools": range(8)}}, "Did you mean 'school'"),
+        ({"dims": {"thetas": ["s"]}}, "Did you mean 'theta'"),
+        ({"dims": {"theta": ["s", "t"]}}, "Site 'theta'.*it has 1"),
+        ({"dims": {"theta": "school"}}, "Site 'theta'.*a list"),
+        ({"dims": {"theta": ["mu"]}}, "Site 'mu'.*a dimension"),
+        ({"dims": {"theta": ["draw"]}}, "Site 'theta'.*leave out"),
+    ],
+)
+def test_wrong_coords_and_dims_cost_no_run(options, message, monkeypatch):
+    monkeypatch.delattr("reparam.sampler.sampler.Sampler.run")
+    with pytest.raises(ReparamError, match=message):
+        reparam.nuts(KEY, schools, **options)
+
+
+def test_factors_that_are_data_and_factors_that_may_be():
+    def model():
+        rate = sample("rate", dist.Gamma(2, 1))
+        sample("t", dist.Exponential(rate), obs=np.array([0.2, 0.5, 0.9]))
+        with plate("unfinished", 2):
+            factor("censored", -rate * np.array([1.0, 3.0]))
+        with plate("unit", 2):
+            factor("penalty", -(sample("frailty", dist.Normal()) ** 2))
+
+    tree = few_draws(model)
+    assert list(tree["log_likelihood"]) == ["t", "censored"]
+    close(tree["log_likelihood"]["censored"][..., 1], -3 * tree["posterior"]["rate"])
+    assert "leaves out the factor penalty" in tree.attrs["note"]
+
+
+def test_loo_gets_all_of_the_data_or_none():
+    def model():
+        mu = sample("mu", dist.Normal())
+        with plate("row", 2):
+            z = sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+            sample("mixed", dist.Normal(mu + z), obs=np.ones(2))
+            sample("plain", dist.Normal(mu), obs=np.ones(2))
+
+    tree = few_draws(model)
+    assert "log_likelihood" not in tree.children
+    assert "mixed has no term" in tree.attrs["note"]

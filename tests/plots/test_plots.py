@@ -1,6 +1,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from arviz_base import from_dict
 from matplotlib.backend_bases import MouseEvent
 from scipy import stats
 
@@ -15,6 +16,12 @@ TWIST = reparam.Stack(reparam.Affine(0, [1.7, 0.4]), flows.RadialRotation(twist=
 def test_equal_areas(transform):
     before, _, after = plots.equal_areas(dist.Gamma(3, 2), transform, (0.2, 0.5)).axes
     assert before.get_title() == after.get_title() == "shaded area 0.300"
+    ends = stats.gamma.ppf([0.2, 0.5], 3, scale=0.5)
+    images = np.sort(np.log(ends) if transform == "log" else ends**-0.5)
+    for axis, expected in ((before, ends), (after, images)):
+        x, y = axis.collections[0].get_paths()[0].vertices.T
+        close((x.min(), x.max()), expected, 2e-3)
+        close(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2, 0.3, 2e-3)
 
 
 def test_coordinates_draw_the_true_density_under_any_label(tmp_path):
@@ -48,9 +55,29 @@ def test_area_and_heat_map():
     close(stretch.get_clim(), (np.log(0.68), -np.log(0.68)))
 
 
-def test_determinant_cost_has_both_curves():
+def test_determinant_cost_draws_each_method_under_its_own_name(monkeypatch):
+    factorizations = []
+    slogdet = np.linalg.slogdet
+    monkeypatch.setattr(np.linalg, "slogdet", lambda m: factorizations.append(len(m)) or slogdet(m))
+
+    def clock(run, **_):
+        """Counts the rows that were factored, where a real clock would make the test flaky."""
+        factorizations.clear()
+        run()
+        return [1 + sum(factorizations)]
+
+    monkeypatch.setattr("timeit.repeat", clock)
     (axis,) = plots.determinant_cost((4, 8)).axes
-    assert [line.get_label() for line in axis.lines] == ["dense", "triangular"]
+    curves = {line.get_label(): line.get_xydata().tolist() for line in axis.lines}
+    assert curves == {"dense": [[4, 5], [8, 9]], "triangular": [[4, 1], [8, 1]]}
+
+
+def test_draws_marks_the_divergent_ones():
+    x, y = np.random.default_rng(0).normal(size=(2, 2, 50))
+    tree = from_dict({"posterior": {"a": x, "b": y}, "sample_stats": {"diverging": x > 1}})
+    every, marked = plots.draws({"run": tree}, "a", "b").axes[0].collections
+    close(every.get_offsets(), np.column_stack([x.ravel(), y.ravel()]))
+    close(marked.get_offsets(), np.column_stack([x[x > 1], y[x > 1]]))
 
 
 def test_unsuitable_transforms():

@@ -145,3 +145,16 @@ def test_degenerate_parameters(make):
 def test_non_centered_after_log():
     model = reparam.apply(one_site(dist.LogNormal(3, 2)), {"x": ["log", "non_centered"]})
     close(logp(model, x_log_standard=0.7), stats.norm.logpdf(0.7))
+
+
+def test_transforms_are_equal_if_their_parameters_are():
+    def build():
+        return [
+            reparam.Log(), reparam.Log(name="u"), reparam.Exp(), reparam.Log().inv,
+            reparam.Power(0.5), reparam.VarianceToScale(), reparam.Affine(0, [1, 2]),
+            reparam.Affine(0, [1, 3]), reparam.Stack("log", "exp"), reparam.Unconstrain(),
+            Bijection(jnp.exp, jnp.log), Bijection(jnp.sinh, jnp.arcsinh),
+        ]  # fmt: skip
+
+    assert np.array_equal([[a == b for a in build()] for b in build()], np.eye(len(build())))
+    assert len({*build(), *build()}) == len(build())
