@@ -60,15 +60,14 @@ class Converter:
         """`field` is that of `SiteInfo` which has the variable's shape."""
         site = self.target.plain.sites.get(name) or self.target.sites[name]
         shape: Shape = getattr(site, field)
-        event_dim = (
-            None if site.kind == "deterministic" else site.event_dim + len(shape) - len(site.shape)
-        )
-        if field == "batch_shape":
-            event_dim = 0
+        event_dim = {"batch_shape": 0}.get(field, site.event_dim + len(shape) - len(site.shape))
+        own = own_dims(site, shape, None if site.kind == "deterministic" else event_dim)
         # A change of shape leaves only the batch axes with their meaning.
-        kept = len(shape) - (0 if shape == site.shape else event_dim or 0)
-        own, given = own_dims(site, shape, event_dim), self.dims.get(name, [])[:kept]
-        return Variable(shape, [a or b for a, b in zip(given, own)] + own[len(given) :])
+        kept = len(shape) - (0 if shape == site.shape else event_dim)
+        given = self.dims.get(name, [])[:kept]
+        names = [a or b for a, b in zip(given, own)] + own[len(given) : kept]
+        names += [f"{name}_free_dim_{i}" for i in range(len(shape) - kept)]
+        return Variable.of(name, shape, names)
 
     def _plan(self) -> dict[str, dict[str, Variable]]:
         target, plain, sites = self.target, self.target.plain, self.target.sites
@@ -108,7 +107,7 @@ class Converter:
         }
         plan = {g: {n: self._variable(n, field) for n in own} for g, (own, field) in names.items()}
         plan["constant_data"] = {
-            name: Variable(array.shape, list(self.dims.get(name, []))[: array.ndim])
+            name: Variable.of(name, array.shape, list(self.dims.get(name, []))[: array.ndim])
             for name, array in self.arguments.items()
             if name in self.dims or name not in ("chain", "draw")
         }
@@ -208,7 +207,7 @@ class Converter:
                 datasets[group] = dict_to_dataset(
                     {label(name): np.asarray(arrays[name]) for name in order},
                     coords=self.coords,
-                    dims={label(n): [d and label(d) for d in v.dims] for n, v in plan.items()},
+                    dims={label(n): v.dims for n, v in plan.items()},
                     sample_dims=[] if group in _DATA_GROUPS else ["chain", "draw"],
                     check_conventions=False,
                 )

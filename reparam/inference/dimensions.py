@@ -14,10 +14,19 @@ _SAMPLE_DIMS = ("chain", "draw")
 
 
 class Variable(NamedTuple):
-    """A variable's shape for one draw, with a name or None for each axis."""
+    """A variable's shape for one draw, and a name for each axis."""
 
     shape: Shape
-    dims: list[Any]
+    dims: list[str]
+
+    @classmethod
+    def of(cls, name: str, shape: Shape, dims: list[str | None]) -> "Variable":
+        """With ArviZ's default names where `dims` has none."""
+        from arviz_base import generate_dims_coords
+
+        given = [dim and label(dim) for dim in dims]
+        named, _ = generate_dims_coords(shape, label(name), given, check_conventions=False)
+        return cls(shape, list(map(str, named)))
 
 
 def label(name: str) -> str:
@@ -55,7 +64,7 @@ def require_usable(groups: dict[str, dict[str, Variable]], coords: Mapping, dims
     ranks: dict[str, int] = {}
     sizes: dict[str, tuple[int, str]] = {}
     for group in groups.values():
-        axes = {label(dim) for variable in group.values() for dim in variable.dims if dim}
+        axes = {dim for variable in group.values() for dim in variable.dims}
         for name, (shape, own) in group.items():
             twin = label(name) != name and label(name) in group
             if name in _SAMPLE_DIMS or twin or label(name) in axes:
@@ -64,17 +73,16 @@ def require_usable(groups: dict[str, dict[str, Variable]], coords: Mapping, dims
                     "another site has it. Rename one of them."
                 )
             ranks[name] = max(ranks.get(name, 0), len(shape))
-            named = [dim for dim in own if dim]
-            if len(set(named)) < len(named) or set(named) & set(_SAMPLE_DIMS):
+            if len(set(own)) < len(own) or set(own) & set(_SAMPLE_DIMS):
                 raise ReparamError(
                     f"Site {name!r}: its dims are {own}. Give each axis a name of its own, and "
                     "leave out 'chain' and 'draw'."
                 )
             for dim, size in zip(own, shape):
-                if dim and sizes.setdefault(label(dim), (size, name))[0] != size:
+                if sizes.setdefault(dim, (size, name))[0] != size:
                     raise ReparamError(
                         f"Site {name!r}: its dimension {dim!r} has size {size}, but size "
-                        "{} at {!r}. Correct dims.".format(*sizes[label(dim)])
+                        "{} at {!r}. Correct dims.".format(*sizes[dim])
                     )
     for name, given in dims.items():
         if name not in ranks:
@@ -94,7 +102,9 @@ def require_usable(groups: dict[str, dict[str, Variable]], coords: Mapping, dims
                 f"coords has {np.size(values)} labels for it. Give one label for each element."
             )
         # Labels may be shared among models, so an unused name is a fault only if it is a slip.
-        near = difflib.get_close_matches(dim, sizes.keys() - coords.keys(), cutoff=0.75)
+        near = difflib.get_close_matches(
+            dim, {d for d in sizes if "_dim_" not in d} - coords.keys(), cutoff=0.75
+        )
         if dim not in sizes and near:
             raise ReparamError(f"coords names {dim!r}, which is no dimension. {suggest(dim, near)}")
 

@@ -90,10 +90,16 @@ class AutoFlow(AutoGuide):
     def _start(self, key: Array, target: Target) -> Array:
         """The `w` of `init_loc_fn`, or of a prior draw if the model has no density there."""
         strategy = checked_strategy(target, self.init_loc_fn)
-        u = jax.jit(lambda: target.layout.unconstrain(target.call.initial_trace(strategy, key)))()
-        log_density = jax.jit(lambda u: target.log_density(u))
-        if not is_traced(value := log_density(u)) and not np.isfinite(value):
-            (u,) = Starts(target).find(generator(key), 1)
+
+        @jax.jit
+        def first() -> tuple[Array, Array]:
+            u = target.layout.unconstrain(target.call.initial_trace(strategy, key))
+            return self._unfitted.standardize(target, u), target.log_density(u)
+
+        w, log_density = first()
+        if is_traced(log_density) or np.isfinite(log_density):
+            return w
+        (u,) = Starts(target).find(generator(key), 1)
         return jax.jit(lambda u: self._unfitted.standardize(target, u))(u)
 
     def _first_params(self, key: Array, target: Target) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Health(NamedTuple):
             "modes": (bool(self.modes), str(self.modes)),
             "R-hat": (
                 self.r_hat.value > self.r_hat_limit,
-                "R-hat is {:.3f} at {!r}".format(*self.r_hat),
+                "R-hat is {:.4g} at {!r}".format(*self.r_hat),
             ),
             "ESS": (
                 self.ess.value < self.ess_limit,
@@ -94,13 +94,17 @@ class Health(NamedTuple):
         if self.ok:
             return "The run passes the checks of R-hat, ESS, divergences, BFMI and tree depth."
         advice = "Draw more samples, or check that the posterior is proper and identified."
-        if self.modes:
+        if self.unresolved:
+            advice = (
+                "Subtract an offset if its spread is tiny beside its size, or give it a proper "
+                "prior if it has drifted off."
+            )
+        elif self.modes:
             advice = (
                 "Do not pool these draws. If the modes are symmetric copies, constrain the model "
-                "to one. Otherwise use firmer priors, or a sampler that moves between modes."
+                "to one. Otherwise check that the posterior is proper, and use firmer priors or a "
+                "sampler that moves between modes."
             )
-        elif self.unresolved:
-            advice = "Subtract an offset, so that its spread is not tiny beside its size."
         elif self.r_hat.value > 1.2:
             advice = (
                 f"The chains disagree, with medians there of {self.centers}: the posterior may "

@@ -98,7 +98,7 @@ def nuts(
     with np.errstate(all="ignore"):
         health = health._replace(modes=state.modes.alarm(draws.z, draws.lp, mixed=health.mixed))
     verdict = health.verdict + (f" {state.modes.summary}" if health.ok else "")
-    if not health.ok and not health.modes and draws.z.dtype == np.float32:
+    if not health.ok and (health.unresolved or not health.modes) and draws.z.dtype == np.float32:
         verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
     spent = sampler.gradients - int(draws.n_steps.sum())
     tree.attrs.update(

@@ -96,7 +96,7 @@ class Sampler:
         def step(i: Array, carry: None) -> tuple[None, Scores]:
             return None, coordinates.scores(self.target, points[i], is_w)
 
-        return iterate(step, None, count, Scores(*[points] * 5, points[:, 0]))[1]
+        return iterate(step, None, count, Scores._make([*[points] * 5, points[:, 0]]))[1]
 
     def _chunk(
         self, coordinates: Coordinates, chain: Chain, seed: Array, schedule: Schedule

@@ -5,9 +5,10 @@ program holds that copy.
 """
 
 import gc
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -16,9 +17,12 @@ import numpy as np
 from reparam.errors import ReparamError
 from reparam.model.call import Call
 
-# The search for a model's arrays ends after this many objects, and enters none of these packages.
+# The search for a model's arrays ends after this many objects, and skips these packages' code.
 _MOST_OBJECTS = 20_000
-_LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "pandas", "xarray", "matplotlib", "builtins")
+_LIBRARIES = {
+    "jax", "jaxlib", "matplotlib", "numpy", "numpyro", "pandas", "reparam", "scipy", "xarray",
+    *sys.stdlib_module_names,
+}  # fmt: skip
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -32,15 +36,15 @@ def _is_library(name: str | None) -> bool:
 
 def _references(item: Any, name: str) -> list[tuple[str, Any]]:
     """What code that holds `item` can reach from it, with a name for each."""
-    if isinstance(item, FunctionType) and not _is_library(item.__module__):
-        used = _names_in(item.__code__)
+    if isinstance(item, FunctionType):
+        used = set() if _is_library(item.__globals__.get("__name__")) else _names_in(item.__code__)
         found = [(n, item.__globals__[n]) for n in used if n in item.__globals__]
         for variable, cell in zip(item.__code__.co_freevars, item.__closure__ or ()):
             found += [(variable, content) for content in gc.get_referents(cell)]
         modules = [m for _, m in found if isinstance(m, ModuleType) and not _is_library(m.__name__)]
         found += [(n, vars(module)[n]) for module in modules for n in used if n in vars(module)]
         return [*found, (name, item.__defaults__), (name, item.__kwdefaults__)]
-    if isinstance(item, Mapping):
+    if isinstance(item, dict | MappingProxyType):
         return [(key if isinstance(key, str) else name, value) for key, value in item.items()]
     if isinstance(item, list | tuple):
         return [(name, value) for value in item if not np.isscalar(value)]
@@ -48,9 +52,12 @@ def _references(item: Any, name: str) -> list[tuple[str, Any]]:
         return [(name, (item.func, item.args, item.keywords))]
     if isinstance(item, MethodType):
         return [(name, (item.__func__, item.__self__))]
-    if isinstance(item, ModuleType | type) or _is_library(type(item).__module__):
+    if isinstance(item, type):
+        return [(name, vars(cls)) for cls in item.__mro__ if not _is_library(cls.__module__)]
+    if isinstance(item, ModuleType):
         return []
-    return [(name, getattr(item, "__dict__", None)), (name, type(item).__dict__.get("__call__"))]
+    slots = [(n, getattr(item, n, None)) for n in getattr(type(item), "__slots__", ())]
+    return [(name, getattr(item, "__dict__", None)), (name, type(item)), *slots]
 
 
 def _arrays(call: Call) -> Iterator[tuple[str, np.ndarray]]:

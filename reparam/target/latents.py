@@ -161,6 +161,11 @@ class SetLatents(Messenger):
                 log_prior = Pushforward(fn, free).log_prob(own)
             else:
                 log_prior = sum_last(log_prior, log_prior.ndim - u.ndim + free.codomain.event_dim)
+        if jnp.ndim(x) > len(slot.shape):
+            raise ReparamError(
+                "its bounds depend on a discrete latent, so no one coordinate suits every value "
+                "of that latent. Sample a fraction of the range, and scale it in the model."
+            )
         if u is not w:
             # Otherwise XLA repeats the transport for every observation that indexes the site.
             x = jax.lax.optimization_barrier(x)

@@ -49,6 +49,12 @@ class Mode(NamedTuple):
         )
 
 
+def _share(share: float) -> str:
+    if np.isnan(share):
+        return "an unknown share"
+    return "nearly all" if share >= 0.995 else f"about {100 * share:.2g}%"
+
+
 class Modes(NamedTuple):
     """The modes that matter, largest first. None are listed if the chains share the only one."""
 
@@ -62,8 +68,7 @@ class Modes(NamedTuple):
     @property
     def listing(self) -> str:
         """Each mode's share and place."""
-        parts = [f"about {100 * m.share:.2g}% at {m.place}" for m in self.found[:_SHOWN]]
-        parts = [part.replace("about 1e+02%", "nearly all") for part in parts]
+        parts = [f"{_share(mode.share)} at {mode.place}" for mode in self.found[:_SHOWN]]
         return ", ".join(parts) + (", and more" if len(self.found) > _SHOWN else "")
 
     @property
@@ -98,6 +103,6 @@ class Modes(NamedTuple):
         if len(self.found) > 1 and (missed or not mixed):
             fault = f"never reached {missed} of them" if missed else "seldom move between them"
             return f"the posterior has several modes ({self.listing}), and the chains {fault}"
-        if missed:
+        if missed and mixed:
             return f"the chains are not where the mass is ({self.listing})"
         return self.doubt

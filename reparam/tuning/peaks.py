@@ -87,7 +87,7 @@ def _distinct(peaks: Peaks, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -> Landscape:
-    """Climb from ever more starts, until the highest peak has been reached often or is alone."""
+    """Climb from ever more starts, while most find a peak and few find the highest."""
     settings, coordinates, spent = state.settings, state.coordinates, sampler.gradients
     assert state.fit.scores is not None
     level = float(np.median(state.fit.scores.log_density_w))
@@ -109,6 +109,7 @@ def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -
         starts = len(peaks.x) - len(nearby)
         if (
             peaks.converged[leaders].sum() < 3
+            or peaks.converged.mean() < 0.5
             or hits[peaks.converged[leaders]][0] >= settings.enough_hits
             or not 0 < 2 * starts <= min(settings.most_search_starts, room)
             or 2 * (sampler.gradients - spent) > settings.most_search_gradients

@@ -1,37 +1,21 @@
-"""The stage that looks for modes other than the one that the chains are in.
-
-A peak is a separate mode only if a chain that starts there stays. By reversibility, a region that
-the kernel soon leaves either has little mass or is often visited.
-"""
+"""The stage that looks for modes other than the one that the chains are in."""
 
 import math
-from itertools import compress
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from reparam.indices import element_names
-from reparam.sampler.sampler import Plan, Sampler
+from reparam.sampler.sampler import Sampler
 from reparam.tables import show
 from reparam.target import Target
-from reparam.tuning.arrival import is_rough, log_mass, solo_window
 from reparam.tuning.modes import Mode, Modes, Profile
 from reparam.tuning.peaks import Landscape, find_peaks
+from reparam.tuning.regions import Region, Trials, loosest_error, staying, weigh
 from reparam.tuning.state import TuningState
 
 # A mode with this much less log mass, at the greatest width that it may have, gets no trial.
 _TOO_LOW = 12.0
-_LEAST_ERROR = 0.3
-
-
-class _Region(NamedTuple):
-    """Draws from one mode, with its log mass and a generous bound on that estimate's error."""
-
-    profile: Profile
-    u: np.ndarray
-    log_mass: float
-    error: float
 
 
 def _groups(profiles: list[Profile]) -> list[int]:
@@ -42,7 +26,7 @@ def _groups(profiles: list[Profile]) -> list[int]:
     return first
 
 
-def _candidates(state: TuningState, land: Landscape) -> np.ndarray:
+def _candidates(state: TuningState, land: Landscape) -> Trials:
     """The ends that get a trial: the highest, and those that most starts reach, which are wide."""
     most = state.settings.most_trials
     heights = land.ends.log_density_w
@@ -54,64 +38,11 @@ def _candidates(state: TuningState, land: Landscape) -> np.ndarray:
         rows = np.flatnonzero(eligible)
         widest = rows[np.argsort(-land.hits[rows], kind="stable")][: count // 2]
         chosen += [*dict.fromkeys([*widest, *rows])][:count]
-    return land.ends.u[np.array(chosen, int)]
+    trials = Trials(land.ends.u, np.zeros_like(land.converged), land.converged)
+    return trials.take(np.array(chosen, int))
 
 
-def _is_away(z: np.ndarray, log_density: np.ndarray, homes: list[Profile]) -> bool:
-    late = slice(len(z) * 3 // 8, None)
-    return all(map(Profile.of(z[late], log_density[late]).is_apart, homes))
-
-
-def _staying(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, u: np.ndarray, homes: list
-) -> np.ndarray:
-    """Where those chains end that start at `u` and do not come back to any of `homes`."""
-    settings, shared = state.settings, state.coordinates
-    # From the very peak, the tuned step would be rejected.
-    log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
-    plan = Plan(shared, log_steps, settings.solo_gain, shallow=True)
-    if len(u):
-        draws, u = sampler.run(rng, [plan] * len(u), u, keep_u=False)
-        u = u[[_is_away(z, lp, homes) for z, lp in zip(draws.z, draws.lp)]]
-    return u[[not is_rough(sampler, rng, shared, end) for end in u]]
-
-
-def _weigh(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, u: np.ndarray, homes: list
-) -> list[_Region]:
-    """Tune a chain alone at each of `u`, and estimate the mass of the regions that may count.
-
-    The first are at `homes`. There is nothing to compare once only one chain is left.
-    """
-    settings, shared = state.settings, state.coordinates
-    flowless = shared.replace(transform=shared.transform.replace(flow=None))
-    own, at_home = [flowless] * len(u), np.arange(len(u)) < len(homes)
-    log_steps = np.full(len(u), math.log(settings.first_step_size))
-    for i, length in enumerate(settings.solo_windows + settings.weighing_windows, 1):
-        draws, log_steps, fits = solo_window(sampler, settings, rng, own, u, log_steps, length)
-        seen = [shared.whiten(sampler.score(shared, chain)) for chain in draws.u]
-        kept = at_home | [_is_away(s.z, s.log_density, homes) for s in seen]
-        if i == len(settings.solo_windows):
-            rough = [is_rough(sampler, rng, shared, chain[-1]) for chain in draws.u]
-            masses = np.where(rough, -np.inf, [log_mass(fit) for fit in fits])
-            kept &= masses >= masses[kept].max() - settings.lagging_margin(state.dim)
-        if len(homes) == 1 and at_home[kept].all():
-            return []
-        u, log_steps, at_home = draws.u[kept, -1].astype(float), log_steps[kept], at_home[kept]
-        own = [fit.coordinates for fit in compress(fits, kept)]
-    regions = []
-    fields = (field.astype(float) for field in (draws.u, draws.z, draws.lp))
-    for at, u, z, lp in compress(zip(seen, *fields), kept):
-        # Over the posterior, a standard normal's density divided by ours averages to 1 / mass.
-        log_ratios = lp + (z**2).sum(1) / 2
-        estimate = math.log(len(lp)) - np.logaddexp.reduce(-log_ratios)
-        if np.isfinite(estimate):
-            profile = Profile.of(at.z, at.log_density)
-            regions.append(_Region(profile, u, estimate, _LEAST_ERROR + log_ratios.std()))
-    return regions
-
-
-def _places(target: Target, regions: list[_Region]) -> list[str]:
+def _places(target: Target, regions: list[Region]) -> list[str]:
     """Each region's values of the model's own elements that best tell the regions apart."""
     names = [name for name in target.plain.names("latent") if name in target.sites]
 
@@ -141,7 +72,7 @@ def _places(target: Target, regions: list[_Region]) -> list[str]:
     ]
 
 
-def _weighty(state: TuningState, regions: list[_Region]) -> list[_Region]:
+def _weighty(state: TuningState, regions: list[Region]) -> list[Region]:
     """The distinct regions that may hold a share that matters, heaviest first."""
     regions = sorted(regions, key=lambda region: region.error)
     regions = [regions[i] for i in sorted(set(_groups([r.profile for r in regions])))]
@@ -154,7 +85,9 @@ def _rugged(state: TuningState, land: Landscape, best: Profile) -> int:
     z = state.coordinates.whiten(land.ends).z
     inside = (np.abs(z - best.center[: state.dim]) < 5 * best.spread[: state.dim]).all(1)
     others = int((land.converged & ~inside).sum())
-    doubtful = land.hits[inside].sum() < state.settings.least_hits
+    # In many dimensions most climbs do not end, and say nothing either way.
+    elsewhere = land.hits[land.converged & ~inside].sum() > land.hits.sum() / 2
+    doubtful = elsewhere and land.hits[inside].sum() < state.settings.least_hits
     return others + 1 if doubtful and others >= state.settings.rugged_peaks else 0
 
 
@@ -170,26 +103,26 @@ def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
     land = find_peaks(sampler, state, rng)
     modes = Modes(starts=land.starts)
     homes = [profiles[i] for i in leaders]
-    staying = _staying(sampler, state, rng, _candidates(state, land), homes)
-    positions = np.concatenate([state.positions[leaders], staying])
-    regions = _weigh(sampler, state, rng, positions, homes) if len(positions) > 1 else []
+    away = staying(sampler, state, rng, _candidates(state, land), homes)
+    at_home = Trials(state.positions[leaders], *np.ones((2, len(leaders)), bool))
+    trials = Trials(*map(np.concatenate, zip(at_home, away)))
+    regions = weigh(sampler, state, rng, trials, homes) if len(trials.u) > 1 else []
     if not regions:
         return state._replace(modes=modes._replace(rugged=_rugged(state, land, profiles[0])))
     weighty = _weighty(state, regions)
-    masses = np.exp([region.log_mass - weighty[0].log_mass for region in weighty])
     misplaced = tuple(
         chain
         for chain, profile in enumerate(profiles)
         if all(profile.is_apart(region.profile) for region in weighty)
     )
-    found: tuple[Mode, ...] = ()
     if len(weighty) > 1 or misplaced:
-        found = tuple(
-            Mode(region.profile, region.u, mass / masses.sum(), place)
-            for region, mass, place in zip(weighty, masses, _places(sampler.target, weighty))
-        )
+        masses = np.exp([region.log_mass - weighty[0].log_mass for region in weighty])
+        known = all(region.error < loosest_error(state.dim) for region in weighty)
+        shares = masses / masses.sum() if known or len(weighty) == 1 else np.nan * masses
+        found = zip(weighty, shares, _places(sampler.target, weighty))
+        modes = modes._replace(found=tuple(Mode(r.profile, r.u, s, at) for r, s, at in found))
     rugged = _rugged(state, land, weighty[0].profile)
-    return state._replace(modes=modes._replace(found=found, misplaced=misplaced, rugged=rugged))
+    return state._replace(modes=modes._replace(misplaced=misplaced, rugged=rugged))
 
 
 def move_chains(sampler: Sampler, state: TuningState) -> TuningState:

@@ -206,3 +206,13 @@ def test_loo_gets_all_of_the_data_or_none():
     tree = few_draws(model)
     assert "log_likelihood" not in tree.children
     assert "mixed has no term" in tree.attrs["note"]
+
+
+def test_labels_for_an_axis_with_a_default_name():
+    def model():
+        sample("x", dist.Dirichlet(np.ones(3)))
+
+    with pytest.raises(ReparamError, match="'x_dim_0' has size 3"):
+        reparam.nuts(KEY, model, coords={"x_dim_0": ["a", "b"]})
+    tree = few_draws(model, coords={"x_dim_0": ["a", "b", "c"]})
+    assert tree["posterior"]["x"].sel(x_dim_0="c").shape == (1, 20)

@@ -100,3 +100,8 @@ def test_a_missing_plate():
 def test_no_list_of_values(prior):
     with pytest.raises(ReparamError, match=r"Site 'n'.*DiscreteHMCGibbs"):
         exact(lambda: sample("mu", dist.Normal(sample("n", prior).sum())))
+
+
+def test_a_bound_that_depends_on_a_discrete_latent():
+    with pytest.raises(ReparamError, match=r"Site 'x'.*bounds depend"):
+        exact(lambda: sample("x", dist.Uniform(0, 1.0 + sample("z", dist.Bernoulli(0.5)))))

@@ -152,6 +152,8 @@ def test_data_edited_in_place_are_seen_wherever_the_model_keeps_them(dtype):
     y = np.zeros(4, dtype)
     study, held = Study(y), jax.jit(lambda x: x + y)
     ways = [(lambda y: Study(y).model(), (y,)), (lambda: Study(y).model(), ()), (study.model, ())]
+    archive = type("Archive", (), {"y": y})
+    ways += [(handlers.scope(lambda: Study(archive.y).model(), "", divider=""), ())]
     for model, args in ways:
         held(0.0)
         y += 9
