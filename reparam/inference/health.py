@@ -127,7 +127,7 @@ def _limits(chains: int, length: int, count: int, autocorrelation: float) -> tup
     degrees = 2 * chains - 1
     between = min(autocorrelation, 5) * chdtri(degrees, 0.01 / count) / degrees
     r_hat = math.sqrt(max(1 + (between - 1) / (length // 2), 1))
-    ess = min(100 * chains, chains * length / 5)
+    ess = max(min(100 * chains, chains * length / 5), 50)
     chance = -ndtri(min(10 / count, 0.5)) * math.sqrt(10 / max(ess, 100))
     return min(max(r_hat, _R_HAT), _MOST_R_HAT), ess * math.exp(-chance)
 

@@ -56,8 +56,8 @@ def _references(item: Any, name: str) -> list[tuple[str, Any]]:
         return [(name, vars(cls)) for cls in item.__mro__ if not _is_library(cls.__module__)]
     if isinstance(item, ModuleType):
         return []
-    slots = [(n, getattr(item, n, None)) for n in getattr(type(item), "__slots__", ())]
-    return [(name, getattr(item, "__dict__", None)), (name, type(item)), *slots]
+    slots = [] if _is_library(type(item).__module__) else gc.get_referents(item)
+    return [(name, getattr(item, "__dict__", None)), (name, type(item)), (name, slots)]
 
 
 def _arrays(call: Call) -> Iterator[tuple[str, np.ndarray]]:
