@@ -50,9 +50,8 @@ def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     (axis,) = report.plot().axes
     at, height = max((line.get_data() for line in axis.lines), key=lambda data: len(data[0]))
     assert axis.get_title() == "x"
-    np.testing.assert_allclose(
-        height, (report.uniforms["x"][:, None] <= at).mean(0) - at, atol=0.021
-    )
+    expected = (report.uniforms["x"][:, None] <= at).mean(0) - at
+    assert np.median(np.abs(height - expected)) < 0.011 < np.median(np.abs(expected))
 
 
 @pytest.mark.parametrize("jacobian", [True, False])
