@@ -82,6 +82,7 @@ def test_data_inside_scan_are_simulated():
     assert np.ptp(report.ranks["x"]) > 50
 
 
+@pytest.mark.slow
 def test_a_hand_written_model_needs_a_simulator():
     def by_hand():
         s = corpus.flat("s", dist.constraints.positive)
@@ -96,11 +97,14 @@ def test_a_hand_written_model_needs_a_simulator():
     )
 
 
-@pytest.mark.parametrize("kernel", [BarkerMH, HMC, SA, AIES])
+@pytest.mark.parametrize(
+    "kernel", [BarkerMH, *(pytest.param(k, marks=pytest.mark.slow) for k in (HMC, SA, AIES))]
+)
 def test_any_kernel(kernel):
     assert calibrate(counts, 2, kernel=kernel, num_replications=50, thinning=20).ok
 
 
+@pytest.mark.slow
 def test_a_discrete_latent_needs_a_kernel_that_can_sample_it():
     def model(y):
         z = numpyro.sample("z", dist.Bernoulli(0.3))

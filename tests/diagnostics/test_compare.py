@@ -137,6 +137,7 @@ def test_surgical_deaths_with_no_term_are_improper(x64):
     assert report.pareto_k < 0.7
 
 
+@pytest.mark.slow
 def test_one_site_at_a_time():
     def model():
         numpyro.sample("a", dist.Gamma(3, 1))
@@ -150,6 +151,7 @@ def test_one_site_at_a_time():
     assert set(report.diagnostics) == {"R-hat", "ESS", "divergences", "BFMI", "LOO Pareto k"}
 
 
+@pytest.mark.slow
 def test_a_site_that_changes_shape():
     report = compare(one_site(dist.Dirichlet(np.array([2.0, 3.0, 7.0]))), {"x": "unconstrain"})
     assert_mean(report.correct["posterior"]["x"][..., 0], 2 / 12)

@@ -96,6 +96,7 @@ def test_params_mean_the_same_to_a_new_guide(trained):
         AutoFlow(lambda: numpyro.sample("x", dist.Normal())).median(params)
 
 
+@pytest.mark.slow
 def test_a_start_from_the_prior_and_a_site_that_changes_shape():
     def model():
         end = numpyro.sample("end", dist.Normal(45.0, 1.0))

@@ -51,6 +51,7 @@ def test_a_tuned_model_is_an_ordinary_model(tuned):
     close(info.postprocess_fn(info.param_info.z)["mu"], 3.0, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_tuned_model_under_an_autoguide(tuned):
     guide = autoguide.AutoNormal(tuned)
     draws = guide.sample_posterior(KEY, run_svi(tuned, guide).params, sample_shape=(4000,))
@@ -113,6 +114,7 @@ def test_the_funnel_is_reproducible_and_compiles_once():
     np.testing.assert_array_equal(nuts(funnel)["posterior"]["x"], tree["posterior"]["x"])
 
 
+@pytest.mark.slow
 def test_nested_groups_and_a_time_series_against_the_exact_gaussian(x64):
     rng = np.random.default_rng(0)
     top, y, series = np.repeat(np.arange(4), 4), rng.normal(2, 1, 16), rng.normal(0, 1, 20).cumsum()
@@ -148,6 +150,7 @@ def test_nested_groups_and_a_time_series_against_the_exact_gaussian(x64):
     assert min(per_gradient(tree, site) for site in ("scale", "a", "b", "x")) > 0.05
 
 
+@pytest.mark.slow
 def test_coefficients_follow_the_noise_scale_though_their_prior_does_not():
     rng = np.random.default_rng(0)
     design = rng.normal(size=(44, 36))
@@ -193,6 +196,7 @@ def test_a_truncated_hierarchy_beside_a_zero_sum_one():
     assert per_gradient(tree, "scale") > 0.03
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_stop_diverging_is_whole_and_says_so():
     def walled():
         numpyro.factor("wall", jnp.where(sample("x", dist.Normal()) < 0.5, 0.0, -jnp.inf))
@@ -203,6 +207,7 @@ def test_a_run_that_cannot_stop_diverging_is_whole_and_says_so():
     assert_mean(tree["posterior"]["x"], stats.truncnorm(-np.inf, 0.5).mean())
 
 
+@pytest.mark.slow
 def test_a_curved_posterior_gets_a_flow():
     def banana():
         x = sample("x", dist.Normal().expand([2]).to_event())
@@ -313,6 +318,7 @@ def test_arviz_sees_trees_that_were_cut_short():
         assert found["treedepth"]["n_max"] == (stats["tree_depth"] == 2).sum()
 
 
+@pytest.mark.slow
 def test_a_tuned_model_heeds_a_new_mask():
     y = np.array([4.0, -0.3, 1.3, 0.2, -1.1, 0.7])
 

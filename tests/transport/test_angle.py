@@ -51,6 +51,7 @@ def test_nuts_crosses_the_cut(model):
         assert_mean(np.cos(x - loc), special.i1e(kappa) / special.i0e(kappa))
 
 
+@pytest.mark.slow
 def test_the_guide_and_the_mode_cross_it_too():
     model = one_site(dist.VonMises(3.1, 50.0))
     guide = reparam.AutoFlow(model)

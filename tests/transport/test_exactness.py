@@ -232,7 +232,10 @@ def with_prior(name, weight=None):
     return model
 
 
-@pytest.mark.parametrize("fitted_for", ["normal", "multivariate", "walk"])
+@pytest.mark.parametrize(
+    "fitted_for",
+    ["normal", *(pytest.param(p, marks=pytest.mark.slow) for p in ("multivariate", "walk"))],
+)
 def test_coordinates_follow_the_prior_that_the_model_has_now(fitted_for, x64):
     rng = np.random.default_rng(0)
     coordinates = random_coordinates(Target.of(with_prior(fitted_for)), rng)

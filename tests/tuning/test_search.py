@@ -49,6 +49,7 @@ def test_chains_in_a_negligible_mode_are_moved():
     assert_mean(tree["posterior"]["x"][..., 0], 60)
 
 
+@pytest.mark.slow
 def test_a_needle_among_thousands_of_peaks_is_found_or_doubted():
     rng = np.random.default_rng(0)
     t = rng.uniform(0, 3000, 80)
