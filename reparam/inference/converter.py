@@ -1,6 +1,7 @@
 """Deriving every group of an ArviZ `DataTree` from draws of a model's latents."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from reparam.devices import Spread
 from reparam.inference.arguments import numerical_arguments
 from reparam.inference.dimensions import Variable, checked, label, own_dims, require_usable
-from reparam.inference.likelihood import data_terms
+from reparam.inference.likelihood import find_likelihood
 from reparam.pytree import Array, Shape
 from reparam.target import Target
 from reparam.target.layout import Layout
@@ -46,15 +47,14 @@ class Converter:
         self.coords, self.dims = checked(coords, dims)
         self.summed_out = set(target.names("discrete")) - set(discrete)
         self.arguments = numerical_arguments(target.call)
-        self.notes: list[str] = []
+        self.likelihood = find_likelihood(target.plain.structure, self.summed_out)
+        self.notes = [self.likelihood.note] if self.likelihood.note else []
         self.plan = self._plan()
         self._limit_pointwise(pointwise)
         require_usable(self.plan, self.coords, self.dims)
-
-    def _is_known(self, name: str, target: Target) -> bool:
-        """Whatever depends on a latent that was summed out has no one value per draw."""
-        site = target.sites[name]
-        return not self.summed_out & {name, *site.parents, *site.inputs}
+        if self.likelihood.partial and self.plan["log_likelihood"] and pointwise is None:
+            advice = "If it is a prior, pass pointwise=True to silence this."
+            warnings.warn(f"{self.likelihood.note} {advice}", stacklevel=3)
 
     def _variable(self, name: str, field: str = "shape") -> Variable:
         """`field` is that of `SiteInfo` which has the variable's shape."""
@@ -77,19 +77,12 @@ class Converter:
             if sites[name].kind == "latent" or not self.summed_out & sites[name].inputs
         ]
         new = [name for name in values if sites[name].role == "new"]
-        priors = [n for n in plain.names("latent", "discrete") if self._is_known(n, plain)]
-        data, unclear = data_terms(plain.structure)
-        if hidden := [name for name in data if not self._is_known(name, plain)]:
-            data = []
-            self.notes.append(
-                f"log_likelihood is left out: {', '.join(hidden)} has no term for each row once "
-                "the discrete latents are summed out. Use a mixture distribution to get one."
-            )
-        elif unclear:
-            self.notes.append(
-                f"log_likelihood, and so LOO, leaves out the factor {', '.join(unclear)}. If that "
-                "is data, give it one term for each row, in a plate that holds no latent."
-            )
+        # Whatever depends on a latent that was summed out has no one value per draw.
+        priors = [
+            name
+            for name in plain.names("latent", "discrete")
+            if not self.summed_out & {name, *plain.sites[name].parents}
+        ]
         names = {
             "posterior": ([name for name in values if name not in new], "shape"),
             "unconstrained_posterior": (
@@ -99,7 +92,7 @@ class Converter:
             "coordinates": (new, "shape"),
             "log_jacobian": ([n for n in new if sites[n].kind == "latent"], "batch_shape"),
             "log_prior": (priors, "batch_shape"),
-            "log_likelihood": (data, "batch_shape"),
+            "log_likelihood": (self.likelihood.sites, "batch_shape"),
             "observed_data": (
                 [n for n in target.names("observed") if not sites[n].inputs],
                 "shape",
@@ -196,12 +189,11 @@ class Converter:
         groups["constant_data"] = {
             name: x
             for name, x in self.arguments.items()
-            if name in self.plan["constant_data"]
-            and not any(x.ndim and np.array_equal(x.astype(y.dtype), y, True) for y in observed)
+            if name in self.plan["constant_data"] and not any(_is_same(x, y) for y in observed)
         }
         datasets = {}
-        for group, arrays in groups.items():
-            plan = self.plan.get(group, {})
+        for group in (*self.plan, "sample_stats"):
+            plan, arrays = self.plan.get(group, {}), groups[group]
             order = [name for name in (*plan, *arrays) if name in arrays]
             if arrays:
                 datasets[group] = dict_to_dataset(
@@ -217,6 +209,13 @@ class Converter:
         return tree
 
 
+def _is_same(argument: np.ndarray, observed: np.ndarray) -> bool:
+    if not argument.ndim or argument.shape != observed.shape:
+        return False
+    as_seen = argument.astype(jax.dtypes.canonicalize_dtype(argument.dtype))
+    return np.array_equal(as_seen, observed, equal_nan=True)
+
+
 def _in_batches(program: Spread, draws: Any, batch: int) -> Groups:
     lead = jax.tree.leaves(draws)[0].shape[:2]
     total, groups = math.prod(lead), None
@@ -227,6 +226,5 @@ def _in_batches(program: Spread, draws: Any, batch: int) -> Groups:
         groups = groups or jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
         for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
             whole[rows] = piece
-    return jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups) | {
-        "observed_data": observed
-    }
+    by_chain = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
+    return by_chain | {"observed_data": observed}

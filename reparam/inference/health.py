@@ -52,7 +52,7 @@ class Health(NamedTuple):
             "modes": (bool(self.modes), str(self.modes)),
             "R-hat": (
                 self.r_hat.value > self.r_hat_limit,
-                "R-hat is {:.4g} at {!r}".format(*self.r_hat),
+                "R-hat is {:#.4g} at {!r}".format(*self.r_hat),
             ),
             "ESS": (
                 self.ess.value < self.ess_limit,
@@ -125,7 +125,8 @@ def _limits(chains: int, length: int, count: int, autocorrelation: float) -> tup
     from scipy.special import chdtri, ndtri
 
     degrees = 2 * chains - 1
-    between = min(autocorrelation, 5) * chdtri(degrees, 0.01 / count) / degrees
+    # Indicators understate a rank's autocorrelation, and the worst element is seldom a typical one.
+    between = min(2 * autocorrelation, 5) * chdtri(degrees, 0.01 / count) / degrees
     r_hat = math.sqrt(max(1 + (between - 1) / (length // 2), 1))
     ess = max(min(100 * chains, chains * length / 5), 50)
     chance = -ndtri(min(10 / count, 0.5)) * math.sqrt(10 / max(ess, 100))

@@ -1,9 +1,11 @@
 """Which latents each output of a function depends on, read from its traced program."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import partial_eval
@@ -33,9 +35,17 @@ class Program:
         """The latents that are left once all other outputs are pruned."""
         if not self.may_depend_on(outputs):
             return frozenset()
-        wanted = np.isin(range(len(self._bounds)), jax.tree.leaves(outputs)).tolist()
-        used = partial_eval.dce_jaxpr_consts(self._closed.jaxpr, wanted)[2]
+        used = self._pruned(outputs)[2]
         return frozenset(name for name, is_used in zip(self._latents, used) if is_used)
+
+    def reads_data(self, outputs: Any) -> bool:
+        """Whether the outputs use a fixed array of real numbers."""
+        used = compress(self._closed.consts, self._pruned(outputs)[1])
+        return any(x.size > 1 and jnp.issubdtype(x.dtype, jnp.floating) for x in used)
+
+    def _pruned(self, outputs: Any) -> tuple:
+        wanted = np.isin(range(len(self._bounds)), jax.tree.leaves(outputs)).tolist()
+        return partial_eval.dce_jaxpr_consts(self._closed.jaxpr, wanted)
 
     def constants(self, outputs: Any) -> Any:
         """The values of outputs that depend on no latent."""

@@ -53,6 +53,8 @@ class SiteInfo(NamedTuple):
     # The latents that the distribution, and the value, depend on.
     parents: frozenset[str] = frozenset()
     inputs: frozenset[str] = frozenset()
+    # Whether a factor uses a fixed array of real numbers.
+    reads_data: bool = False
 
     @property
     def size(self) -> int:

@@ -86,7 +86,11 @@ class Target:
         for name, site in self.sites.items():
             fn, value = outputs[name]
             inputs = program.depends_on if site.kind == "observed" else program.may_depend_on
-            sites[name] = site._replace(parents=program.may_depend_on(fn), inputs=inputs(value))
+            sites[name] = site._replace(
+                parents=program.may_depend_on(fn),
+                inputs=inputs(value),
+                reads_data=site.kind == "factor" and program.reads_data(fn),
+            )
         return Target(self.call, self.structure._replace(sites=sites))
 
     def tree_flatten(self) -> tuple[list, tuple]:

@@ -216,3 +216,14 @@ def test_labels_for_an_axis_with_a_default_name():
         reparam.nuts(KEY, model, coords={"x_dim_0": ["a", "b"]})
     tree = few_draws(model, coords={"x_dim_0": ["a", "b", "c"]})
     assert tree["posterior"]["x"].sel(x_dim_0="c").shape == (1, 20)
+
+
+def test_data_in_a_factor_with_no_plate_are_not_lost_in_silence():
+    def model(censored):
+        rate = sample("rate", dist.Gamma(2, 1))
+        sample("t", dist.Exponential(rate), obs=np.array([0.2, 0.5, 0.9]))
+        factor("censored", (-rate * censored).sum())
+
+    with pytest.warns(UserWarning, match="leaves out the factor censored"):
+        few_draws(model, np.array([1.0, 3.0]))
+    assert "censored" in few_draws(model, np.array([1.0, 3.0]), pointwise=True).attrs["note"]
