@@ -41,19 +41,18 @@ def own_dims(site: SiteInfo, shape: Shape, event_dim: int | None) -> list[Any]:
     `scan`, for an axis with no plate, and for a value that does not fill its plate.
     """
 
-    def plated(event_dim: int) -> dict[int, str]:
+    def fitting(event_dim: int) -> dict[int, Any]:
         axes = {len(shape) - event_dim + frame.dim: frame for frame in site.frames}
-        return {
-            axis: frame.name
-            for axis, frame in axes.items()
-            if axis >= site.step_axes
-            and shape[axis] == frame.size
-            and frame.name not in _SAMPLE_DIMS
-        }
+        return {a: f for a, f in axes.items() if a >= site.step_axes and shape[a] in (1, f.size)}
 
     # Where several readings fit, plates come first, as they do in a sample site.
     readings = range(len(shape), -1, -1) if event_dim is None else [event_dim]
-    names = max(map(plated, readings), key=len)
+    named = (
+        (len(frames), {a: f.name for a, f in frames.items() if shape[a] == f.size})
+        for frames in map(fitting, readings)
+    )
+    names = max(named, key=lambda reading: (reading[0], len(reading[1])))[1]
+    names = {axis: name for axis, name in names.items() if name not in _SAMPLE_DIMS}
     if event_dim and shape[-event_dim:] == site.shape[-event_dim:]:
         names |= dict(zip(range(len(shape) - event_dim, len(shape)), site.event_names))
     return [names.get(axis) for axis in range(len(shape))]

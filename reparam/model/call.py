@@ -1,10 +1,13 @@
 """A model with its arguments."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
@@ -13,11 +16,16 @@ from reparam.model.internals import Message, only
 from reparam.pytree import Array, is_traced
 
 
-class _JaxObservations(Messenger):
-    """NumPyro checks NumPy data with NumPy, which fails on a bound that depends on a latent."""
+class _ArrayObservations(Messenger):
+    """Makes each observation an array that the model's density can take."""
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] == "sample" and msg["is_observed"] and is_traced(msg["fn"].support):
+        if msg["type"] != "sample" or not msg["is_observed"]:
+            return
+        if not isinstance(msg["value"], jax.typing.ArrayLike):
+            msg["value"] = np.asarray(msg["value"])
+        # NumPyro checks NumPy data with NumPy, which fails on a bound that depends on a latent.
+        if is_traced(msg["fn"].support):
             msg["value"] = jnp.asarray(msg["value"])
 
 
@@ -39,8 +47,18 @@ class Call:
         return cls(model, tuple(args), dict(kwargs or {}))
 
     def __call__(self) -> Any:
-        with _JaxObservations():
+        with _ArrayObservations():
             return self.model(*self.args, **self.kwargs)
+
+    def require_arguments(self) -> None:
+        """Refuse arguments that do not fit the model's signature."""
+        try:
+            inspect.signature(self.model).bind(*self.args, **self.kwargs)
+        except TypeError as error:
+            raise ReparamError(
+                f"the model cannot take these arguments ({error}). Pass its own, in model_args "
+                "and model_kwargs, or after the params in a new guide's sample_posterior."
+            ) from None
 
     def to(self, model: Callable) -> "Call":
         """Another model, with the same arguments."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.distributions import constraints
@@ -159,10 +160,6 @@ def _describe(site: Message, trace: dict[str, Message]) -> SiteInfo:
     )
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, jax.typing.ArrayLike) or hasattr(value, "__array__")
-
-
 def find_structure(call: Call) -> Structure:
     """Trace `call` abstractly. The sites' dependencies are left empty."""
     found = Structure({}, {}, [])
@@ -175,7 +172,9 @@ def find_structure(call: Call) -> Structure:
                 found.subsampled[name] = site["args"][0]
             elif site["type"] == "param":
                 found.params.append(name)
-            elif site["type"] in ("sample", "deterministic") and _is_array(site["value"]):
+            elif site["type"] in ("sample", "deterministic") and isinstance(
+                site["value"], ArrayLike
+            ):
                 with at_site(name):
                     found.sites[name] = _describe(site, trace)
 

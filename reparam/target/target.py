@@ -52,6 +52,9 @@ class Target:
         refresh_edited(call)
         try:
             structure = find_structure(call)
+        except TypeError:
+            call.require_arguments()
+            raise
         except ValueError as error:
             if not isinstance(error, ReparamError):
                 require_valid_constants(call)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas
 import pytest
 from numpyro import factor, handlers, plate, sample
 from numpyro.contrib.control_flow import scan
@@ -227,3 +228,17 @@ def test_data_in_a_factor_with_no_plate_are_not_lost_in_silence():
     with pytest.warns(UserWarning, match="leaves out the factor censored"):
         few_draws(model, np.array([1.0, 3.0]))
     assert "censored" in few_draws(model, np.array([1.0, 3.0]), pointwise=True).attrs["note"]
+
+
+def test_nested_plates_and_data_in_a_series():
+    def model():
+        with plate("a", 2, dim=-2), plate("b", 2, dim=-1):
+            x = sample("x", dist.Normal())
+            numpyro.deterministic("by_a", x.sum(-1, keepdims=True))
+            numpyro.deterministic("by_b", x.sum(0))
+        sample("y", dist.Normal(x.sum()), obs=pandas.Series([1.0, 2.0]))
+
+    tree = reparam.nuts(KEY, model, progress_bar=False)
+    dims = [tree["posterior"][name].dims[2:] for name in ("x", "by_a", "by_b")]
+    assert dims == [("a", "b"), ("a", "by_a_dim_0"), ("b",)]
+    close(tree["observed_data"]["y"], [1, 2])

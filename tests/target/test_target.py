@@ -169,3 +169,8 @@ def test_data_edited_in_place_are_seen_wherever_the_model_keeps_them(dtype):
 def test_a_seed_is_no_key(run):
     with pytest.raises(ReparamError, match=r"jax.random.key\(7\)"):
         run(7, lambda: directly(1.0))
+
+
+def test_missing_arguments():
+    with pytest.raises(ReparamError, match=r"'rows'.*model_args"):
+        Target.of(counts, (np.ones(2),))
