@@ -1,5 +1,6 @@
 """The only file that touches NumPyro's private names: its handler stack, and what sits on it."""
 
+import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -62,6 +63,11 @@ def left_control_flow(msg: Message) -> bool:
 def step_of(msg: Message) -> Array | None:
     """The iteration of the `scan` that this site is in."""
     return msg["infer"].get("_scan_current_index")
+
+
+def name_in_scan(msg: Message) -> str:
+    """The site's own name. Under enumeration, `scan` runs its first steps apart, and marks them."""
+    return re.sub("^(_PREV_)+", "", msg["name"])
 
 
 def is_reversed_scan(msg: Message) -> bool:

@@ -60,13 +60,13 @@ def _require_broadcasting(call: Call, structure: Structure) -> None:
     """Enumeration runs the model once on every value, which needs code that broadcasts."""
     sites, discrete = structure.sites, set(structure.names("discrete"))
     # In a `scan`, NumPyro renames the first steps and reuses axes.
-    looped = {name for name, site in sites.items() if site.loop}
+    looped = {name for name in discrete if sites[name].loop}
     children = [
         name
         for name, site in sites.items()
         if site.kind != "deterministic"
         and (site.parents | site.inputs) & discrete
-        and not (site.parents | {name}) & looped
+        and not (site.loop or (site.parents | site.inputs) & looped)
     ]
 
     def attempt(key: Array) -> dict[str, Array]:

@@ -14,7 +14,14 @@ from reparam.densities.pushforward import Pushforward, site_of
 from reparam.errors import ReparamError, at_site
 from reparam.families.parameters import log_validity
 from reparam.model.call import Call
-from reparam.model.internals import Message, Outside, left_control_flow, make_deterministic, step_of
+from reparam.model.internals import (
+    Message,
+    Outside,
+    left_control_flow,
+    make_deterministic,
+    name_in_scan,
+    step_of,
+)
 from reparam.model.jacobian import with_jacobian
 from reparam.model.sites import NewSite, send_enumerated_prior
 from reparam.pytree import Array
@@ -74,11 +81,8 @@ class SetLatents(Messenger):
 
     def __init__(self, layout: Layout, vector: Array, log_det: Array = 0.0) -> None:
         super().__init__()
-        self.layout, self.given, self.log_det = (
-            layout,
-            vector if isinstance(vector, dict) else layout.split(vector),
-            log_det,
-        )
+        self.layout, self.log_det = layout, log_det
+        self.given = vector if isinstance(vector, dict) else layout.split(vector)
         self.slots = {slot.name: slot for slot in layout.slots}
         self.latents: dict[str, Latent] = {}
         # Each site's term in the log density of `w`, unless it waits for enumeration.
@@ -141,7 +145,13 @@ class SetLatents(Messenger):
 
         fn = site_of(site["fn"])[0]
         free = Stack(free_map(fn.support), event_dim=fn.event_dim)
-        if not isinstance(fn, NewSite) and not Outside.of().enumerated_axes(fn):
+        enumerated = Outside.of().enumerated_axes(fn)
+        if enumerated and step_of(site) is not None:
+            raise ReparamError(
+                "it is in a scan and depends on a discrete latent, which NumPyro cannot then sum "
+                "out. Use a mixture distribution, or sample with NumPyro's DiscreteHMCGibbs."
+            )
+        if not isinstance(fn, NewSite) and not enumerated:
             steps = slot.shape[:1] if step_of(site) is not None else ()
             slot.require_shape(steps + fn.shape(site["kwargs"]["sample_shape"]))
         if free.forward_shape(slot.shape) != slot.free_shape or slot.circular > may_be_angle(site):
@@ -172,11 +182,20 @@ class SetLatents(Messenger):
         variance = variance + jnp.zeros_like(u)
         return Latent(w, u, x, log_prior, log_jacobian, jnp.sum(log_det), variance)
 
+    def _keep(self, name: str, latent: Latent, *, stacked: bool) -> None:
+        """Store a site's values, after those of any steps that were run apart."""
+        parts = [latent if stacked else jax.tree.map(lambda x: x[None], latent)]
+        if name in self.latents:
+            parts.insert(self.slots[name].loop == "reverse", self.latents[name])
+        self.latents[name] = (
+            jax.tree.map(lambda *x: jnp.concatenate(x), *parts) if parts[1:] else parts[0]
+        )
+
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample" or not any(isinstance(arg, Latent) for arg in msg["args"]):
             return
         (latent,), outside = msg["args"], Outside.of(self)
-        self.latents[msg["name"]] = latent
+        self._keep(name_in_scan(msg), latent, stacked=name_in_scan(msg) == msg["name"])
         log_prior = _weighted(msg, latent)
         if outside.enumerated_axes(msg["fn"]) and not left_control_flow(msg):
             send_enumerated_prior(outside, {**msg, "scale": None}, log_prior)

@@ -9,9 +9,11 @@ from numpyro import plate, sample
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
+import reparam
 from reparam import ReparamError
 from reparam.target import Target
-from tests.helpers import close
+from reparam.target.latents import SetLatents
+from tests.helpers import KEY, close
 
 Y = np.array([0.3, 2.2, 1.4])
 
@@ -105,3 +107,44 @@ def test_no_list_of_values(prior):
 def test_a_bound_that_depends_on_a_discrete_latent():
     with pytest.raises(ReparamError, match=r"Site 'x'.*bounds depend"):
         exact(lambda: sample("x", dist.Uniform(0, 1.0 + sample("z", dist.Bernoulli(0.5)))))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_continuous_scan_beside_a_discrete_latent(reverse):
+    def model():
+        def step(previous, y):
+            x = sample("x", dist.Normal(previous))
+            sample("y", dist.Normal(x), obs=y)
+            return x, None
+
+        scan(step, 0.0, jnp.asarray(Y), reverse=reverse)
+        sample("w", dist.Normal(sample("z", dist.Bernoulli(0.3))), obs=1.0)
+
+    target, u = Target.of(model), np.array([0.1, 0.5, -0.4])
+    target.require_exact("this test")
+
+    @jax.jit
+    def run(u):
+        handler = SetLatents(target.layout, u)
+        return target.evaluate(handler), handler.vector("u"), target.log_joint(target.constrain(u))
+
+    density, seen, joint = run(u)
+    steps = np.diff(u[::-1] if reverse else u, prepend=0)
+    expected = stats.norm.logpdf([*steps, *(Y - u)]).sum() + np.log(
+        stats.norm.pdf([1, 0]) @ [0.7, 0.3]
+    )
+    close((density, joint), expected)
+    close(seen, u)
+
+
+def test_a_switching_model_in_a_scan_is_refused():
+    def model():
+        def step(previous, y):
+            z = sample("z", dist.Bernoulli(0.2 + 0.6 * previous))
+            sample("y", dist.Normal(sample("x", dist.Normal(2.0 * z))), obs=y)
+            return z, None
+
+        scan(step, 0, jnp.asarray(Y[:2]))
+
+    with pytest.raises(ReparamError, match="DiscreteHMCGibbs"):
+        reparam.nuts(KEY, model)
