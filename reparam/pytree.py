@@ -70,6 +70,11 @@ class Record(Frozen):
         jax.tree_util.register_pytree_node_class(cls)
 
 
+def is_array(value: Any) -> bool:
+    """Whether JAX takes `value` as one array. On Python 3.11, `ArrayLike` would miss tracers."""
+    return isinstance(value, (jax.Array, np.ndarray, np.generic, int, float, complex))
+
+
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is unknown until run time."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
@@ -13,7 +12,7 @@ from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError
 from reparam.model.internals import Message, only
-from reparam.pytree import Array, is_traced
+from reparam.pytree import Array, is_array, is_traced
 
 
 class _ArrayObservations(Messenger):
@@ -22,7 +21,7 @@ class _ArrayObservations(Messenger):
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample" or not msg["is_observed"]:
             return
-        if not isinstance(msg["value"], jax.typing.ArrayLike):
+        if not is_array(msg["value"]):
             msg["value"] = np.asarray(msg["value"])
         # NumPyro checks NumPy data with NumPy, which fails on a bound that depends on a latent.
         if is_traced(msg["fn"].support):
