@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.distributions import constraints
@@ -17,7 +16,7 @@ from reparam.families.table import free_location_scale
 from reparam.model.call import Call
 from reparam.model.internals import Message, is_reversed_scan, left_control_flow, only
 from reparam.model.sites import Carrier, Coordinate
-from reparam.pytree import Array, Shape
+from reparam.pytree import Array, Shape, is_array
 from reparam.transforms import supports
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
@@ -172,9 +171,7 @@ def find_structure(call: Call) -> Structure:
                 found.subsampled[name] = site["args"][0]
             elif site["type"] == "param":
                 found.params.append(name)
-            elif site["type"] in ("sample", "deterministic") and isinstance(
-                site["value"], ArrayLike
-            ):
+            elif site["type"] in ("sample", "deterministic") and is_array(site["value"]):
                 with at_site(name):
                     found.sites[name] = _describe(site, trace)
 
