@@ -9,7 +9,7 @@ from reparam.diagnostics.audit import audit
 from reparam.diagnostics.calibrate import calibrate
 from reparam.diagnostics.compare import compare
 from reparam.errors import ReparamError
-from reparam.families import NonCentered, register_density
+from reparam.families import NonCentered, NormalScore, OffsetMultiplier, register_density
 from reparam.inference.guide import AutoFlow
 from reparam.inference.mode import find_map
 from reparam.inference.nuts import nuts
@@ -19,18 +19,30 @@ from reparam.model.explain import explain
 from reparam.model.init import init_to_value
 from reparam.transforms import (
     Abs,
+    AdditiveLogRatio,
     Affine,
     Bijection,
+    BoxCox,
     Branches,
+    Circular,
     Exp,
+    IsometricLogRatio,
     Joint,
+    Linear,
     Log,
+    LogCholesky,
     Logit,
+    Ordered,
+    PartialAutocorrelation,
     Power,
+    PrecisionToCovariance,
     PrecisionToScale,
+    Probit,
     Softplus,
     Square,
     Stack,
+    StickBreaking,
+    SumToZero,
     Transform,
     Unconstrain,
     VarianceToScale,
@@ -41,11 +53,14 @@ from reparam.transforms import (
 from reparam.tuning.tuned import load, tune
 
 __all__ = [
-    "Abs", "Affine", "AutoFlow", "Bijection", "Branches", "Exp", "Joint", "Log", "Logit",
-    "NonCentered", "Power", "PrecisionToScale", "ReparamError", "Softplus", "Square", "Stack",
-    "Transform", "Unconstrain", "VarianceToScale", "apply", "audit", "calibrate",
-    "check_transform", "compare", "explain", "find_map", "flows", "init_to_value", "load", "nuts",
-    "pushforward", "register", "register_density", "registered", "to_arviz", "tune",
+    "Abs", "AdditiveLogRatio", "Affine", "AutoFlow", "Bijection", "BoxCox", "Branches", "Circular",
+    "Exp", "IsometricLogRatio", "Joint", "Linear", "Log", "LogCholesky", "Logit", "NonCentered",
+    "NormalScore", "OffsetMultiplier", "Ordered", "PartialAutocorrelation", "Power",
+    "PrecisionToCovariance", "PrecisionToScale", "Probit", "ReparamError", "Softplus", "Square",
+    "Stack", "StickBreaking", "SumToZero", "Transform", "Unconstrain", "VarianceToScale", "apply",
+    "audit", "calibrate", "check_transform", "compare", "explain", "find_map", "flows",
+    "init_to_value", "load", "nuts", "pushforward", "register", "register_density", "registered",
+    "to_arviz", "tune",
 ]  # fmt: skip
 
 

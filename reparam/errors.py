@@ -3,10 +3,19 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class ReparamError(ValueError):
-    """A refusal. The message names the site, what was found, and what to do."""
+    """A refusal. The message names the site, what was found, and what to do.
+
+    Args:
+        tree: The draws of a run that was refused only once it had finished.
+    """
+
+    def __init__(self, *args: object, tree: Any = None) -> None:
+        super().__init__(*args)
+        self.tree = tree
 
 
 @contextmanager

@@ -52,7 +52,12 @@ def _from_2(node: Stored) -> Stored:
     return Stored(node.tag, fields | {"coordinates": Stored("Coordinates", parts)})
 
 
-_STEPS = {1: _from_1, 2: _from_2}
+def _from_3(node: Stored) -> Stored:
+    weights = {"centered": 0.0} if node.tag == "NonCentered" else {}
+    return Stored(node.tag, node.fields | weights)
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def migrated(node: Stored, version: int) -> Stored:

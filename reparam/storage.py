@@ -13,18 +13,31 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.lib import format as npy
+from numpyro.distributions import constraints
 
 from reparam.errors import ReparamError
 from reparam.migrations import Stored, migrated
 from reparam.pytree import TAGGED, Frozen
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # We write without compression. This many more bytes allow for a file that was zipped again.
 _MOST_INFLATION = 2**28
 _SIGNS_OF_DAMAGE = (
     zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyError, TypeError,
     AttributeError, RuntimeError, SyntaxError, TokenError,
 )  # fmt: skip
+# NumPyro's constraints, by their public names, with the arguments of those that take some.
+_CONSTRAINTS = {
+    "greater_than": ("lower_bound",), "greater_than_eq": ("lower_bound",),
+    "less_than": ("upper_bound",), "less_than_eq": ("upper_bound",),
+    "interval": ("lower_bound", "upper_bound"), "open_interval": ("lower_bound", "upper_bound"),
+    "independent": ("base_constraint", "reinterpreted_batch_ndims"), "zero_sum": ("event_dim",),
+}  # fmt: skip
+_FIXED_CONSTRAINTS = {
+    name: value
+    for name, value in vars(constraints).items()
+    if isinstance(value, constraints.Constraint) and not name.startswith("_")
+}
 PathLike = str | os.PathLike[str]
 
 
@@ -42,6 +55,12 @@ def _encode(node: Any, arrays: dict[str, Any]) -> Any:
     for tag, cls in TAGGED.items():
         if type(node) is cls:
             return {"class": tag, "fields": _encode(vars(node), arrays)}
+    for name, fixed in _FIXED_CONSTRAINTS.items():
+        if node is fixed:
+            return {"constraint": name}
+    for name, fields in _CONSTRAINTS.items():
+        if type(node) is getattr(constraints, name):
+            return {"constraint": name, "of": [_encode(getattr(node, f), arrays) for f in fields]}
     raise ReparamError(
         f"cannot save a {type(node).__name__}: files hold data and never code. "
         "Save the flow or tuned model alone, and rebuild your own transforms in your script."
@@ -70,6 +89,10 @@ def _decode(node: Any, arrays: dict[str, np.ndarray], version: int) -> Any:
         return node
     if "array" in node:
         return arrays[node["array"]]
+    if (name := node.get("constraint")) in _CONSTRAINTS:
+        return getattr(constraints, name)(*_decode(node["of"], arrays, version))
+    if "constraint" in node:
+        return _FIXED_CONSTRAINTS[node["constraint"]]
     if "dict" in node:
         return {key: _decode(item, arrays, version) for key, item in node["dict"].items()}
     return migrated(Stored(node["class"], _decode(node["fields"], arrays, version)), version)

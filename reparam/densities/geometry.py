@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
+from reparam.densities.law import Pushforward, site_of
 from reparam.densities.preimages import PreimageSum
-from reparam.densities.pushforward import Pushforward, pushforward, site_of
-from reparam.densities.quantiles import quantile
+from reparam.densities.pushforward import pushforward
 from reparam.errors import ReparamError
+from reparam.families.quantiles import quantile
 from reparam.pytree import Array
 from reparam.transforms.base import Entry
 from reparam.transforms.stack import Stack

@@ -10,8 +10,8 @@ import numpy as np
 from numpyro import distributions as dist
 from numpyro.distributions.constraints import Constraint
 
-from reparam.densities.quantiles import bisect_cdf
 from reparam.errors import ReparamError
+from reparam.families.quantiles import invert
 from reparam.pytree import Array, Shape, is_constant, is_traced
 from reparam.transforms import supports
 from reparam.transforms.base import Site, as_float, sum_last
@@ -106,4 +106,4 @@ class PreimageSum(Scannable):
         return total
 
     def icdf(self, q: Array) -> Array:
-        return bisect_cdf(self, as_float(q))
+        return invert(self, self.cdf, as_float(q))

@@ -1,148 +1,26 @@
-"""The law of a transformed random variable."""
+"""`reparam.pushforward`."""
 
-import math
 from typing import Any
 
-import jax.numpy as jnp
 from numpyro import distributions as dist
-from numpyro.distributions import constraints
-from numpyro.distributions.constraints import Constraint
 
-from reparam.densities.preimages import PreimageSum
-from reparam.densities.quantiles import quantile
-from reparam.densities.routes import FreeLaw, PartlyFlat, route
+from reparam.densities.law import Pushforward, law_of
+from reparam.densities.mass_checks import MappedPriors, find_loss
 from reparam.errors import ReparamError
-from reparam.families.table import has_atoms
-from reparam.pytree import Array, Shape
-from reparam.transforms import supports
-from reparam.transforms.base import Site, as_float, sum_last
-from reparam.transforms.binding import bind, direction
-from reparam.transforms.branches import Branches
-from reparam.transforms.scalar import Affine, Power
-from reparam.transforms.scanned import Scannable
-from reparam.transforms.stack import Stack
-from reparam.transforms.wrappers import unwrap
-
-
-class Pushforward(Scannable):
-    """The law of `transform(X)`, for a stack that is already bound to the support of X."""
-
-    pytree_data_fields = ("base_dist", "transform", "_law", "_rest", "_support")
-    pytree_aux_fields = ("_absorbed",)
-    base_dist: dist.Distribution
-    transform: Stack
-
-    def __init__(self, base: dist.Distribution, transform: Stack) -> None:
-        if isinstance(base, Pushforward):
-            event_dim = base.transform.event_dim + transform.event_dim - base.event_dim
-            base, transform = base.base_dist, Stack(base.transform, transform, event_dim=event_dim)
-        self.base_dist, self.transform = base, transform
-        self._absorbed = transform.event_dim - base.event_dim
-        self._law, layers = route(base, list(transform.layers))
-        self._rest = Stack(layers, event_dim=self._law.event_dim + self._absorbed)
-        self._support = transform.codomain
-        shape = transform.forward_shape(base.shape())
-        cut = len(base.batch_shape) - self._absorbed
-        super().__init__(shape[:cut], shape[cut:])
-
-    @property
-    def support(self) -> Constraint:
-        return self._support
-
-    @property
-    def has_rsample(self) -> bool:
-        return self.base_dist.has_rsample
-
-    @property
-    def is_free_law(self) -> bool:
-        """Whether the new coordinate is just the family's own unconstrained one, masked or not."""
-        law = unwrap(self._law).core
-        law = unwrap(law.law).core if isinstance(law, PartlyFlat) else law
-        own = isinstance(law, FreeLaw) and law.core is unwrap(self.base_dist).core
-        return own and not self._rest.layers
-
-    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
-        y = self._rest(self._law.sample(key, sample_shape))
-        ends = supports.ends(self.support)
-        return y if ends is None else supports.keep_inside(y, *ends)
-
-    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        value = as_float(value)
-        bounded = not supports.is_real(self.support)
-        if bounded:
-            # Outside the image the inverse may still run, and land on a phantom mode.
-            inside = self.support(value) | jnp.isnan(sum_last(value, self.event_dim))
-            keep = jnp.reshape(inside, jnp.shape(inside) + (1,) * self.event_dim)
-            # A value on a closed end has a density, which is taken from just inside it.
-            is_open = supports.elementwise(self.support) is constraints.positive
-            if not is_open and (ends := supports.ends(self.support)):
-                value = supports.keep_inside(value, *ends)
-            value = jnp.where(keep, value, self.support.feasible_like(keep * value))
-        start, log_det = self._rest.inverse_and_log_det(value)
-        result = sum_last(self._law.log_prob(start), self._absorbed) + log_det
-        result = result + jnp.zeros(self.batch_shape, result.dtype)
-        return jnp.where(inside, result, -jnp.inf) if bounded else result
-
-    def _monotone(self) -> tuple[dist.Distribution, Array]:
-        if self.event_dim:
-            raise ReparamError(
-                f"{self.transform.label} gives vectors, which have no cdf or icdf. Use a scalar "
-                "distribution and elementwise transforms."
-            )
-        signs = (direction(layer, self.shape()) for layer in self.transform.layers)
-        return unwrap(self.base_dist).core, math.prod(signs) > 0
-
-    def cdf(self, value: Array) -> Array:
-        core, rising = self._monotone()
-        low, high = supports.ends(self.support) or (-math.inf, math.inf)
-        value = as_float(value) + jnp.zeros(self.batch_shape)
-        below, above = value <= low, value >= high
-        safe = jnp.where(below | above, self.support.feasible_like(value), value)
-        q = core.cdf(self.transform.inv(safe))
-        return jnp.where(below, 0.0, jnp.where(above, 1.0, jnp.where(rising, q, 1 - q)))
-
-    def icdf(self, q: Array) -> Array:
-        core, rising = self._monotone()
-        q = as_float(q) + jnp.zeros(self.batch_shape)
-        return self.transform(quantile(core, jnp.where(rising, q, 1 - q)))
-
-
-def site_of(distribution: dist.Distribution, enumerated: int = 0) -> tuple[dist.Distribution, Site]:
-    """`distribution` with its true support, and what a transform may know about it."""
-    core, grouped, mask = unwrap(distribution)
-    if has_atoms(core) and not core.support.is_discrete:
-        raise ReparamError(
-            f"{type(core).__name__} puts mass on single points, where a Jacobian does not apply. "
-            "Model the discrete and the continuous part as separate sites."
-        )
-    if type(core) is dist.TransformedDistribution and not core.support.is_discrete:
-        # NumPyro reports the last transform's codomain, even if the base covers only a part of it.
-        inner = Stack(core.transforms)
-        if inner.trusted and inner.event_dim == 0 and supports.ends(core.base_dist.support):
-            batch = distribution.shape()[: len(distribution.shape()) - core.event_dim]
-            exact = pushforward(core.base_dist.expand(batch), inner)
-            distribution = (exact if mask is None else exact.mask(mask)).to_event(grouped)
-    return distribution, Site(distribution.support, distribution.shape(), distribution, enumerated)
 
 
 def pushforward(distribution: dist.Distribution, transform: Any) -> dist.Distribution:
     """The law of `transform(X)` for `X ~ distribution`.
 
-    `transform` is a name, a transform or a list of them, and may have declared branches.
+    Args:
+        distribution: A continuous NumPyro distribution.
+        transform: A name, a transform or a list of them. It may have declared branches.
     """
     if not isinstance(distribution, dist.Distribution):
         raise ReparamError(f"cannot push {distribution!r} forward. Pass a NumPyro distribution.")
-    layers = Stack(transform).layers
-    if not layers:
-        return distribution
-    for i, layer in enumerate(layers):
-        if isinstance(layer, Branches):
-            folded = PreimageSum(site_of(pushforward(distribution, layers[:i]))[0], layer)
-            return pushforward(folded, layers[i + 1 :])
-    shape = distribution.shape()
-    for layer in layers:
-        # As in any NumPyro distribution, parameters with more axes make a batch.
-        if isinstance(layer, Affine | Power) and supports.ends(distribution.support):
-            shape = layer.forward_shape(shape)
-    distribution, site = site_of(distribution.expand(shape[: len(shape) - distribution.event_dim]))
-    return Pushforward(distribution, bind(Stack(layers), site))
+    law = law_of(distribution, transform)
+    mapped = MappedPriors.of(law) if isinstance(law, Pushforward) else None
+    # Parameters that latents can move say nothing about where the mass will be.
+    if mapped and mapped.is_fixed and (refusal := find_loss(mapped, informed=True)):
+        raise refusal
+    return law

@@ -4,7 +4,6 @@ That coordinate is log(x - low) on a half-line, the logit on an interval, and st
 simplex. No formula here forms x, so none overflows or rounds onto a bound.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +14,8 @@ from jax.nn import softplus
 from jax.scipy.special import betaln, gammaln
 
 from reparam.pytree import Array, Shape
+from reparam.transforms.base import as_float
+from reparam.transforms.probit import log_normal
 from reparam.transforms.scalar import LogSoftplus
 from reparam.transforms.unconstrain import stick_offsets
 
@@ -66,10 +67,6 @@ def _draw_logit_beta(key: Array, a: Array, b: Array, shape: Shape) -> Array:
     return _draw_log_gamma(first, a, shape) - _draw_log_gamma(second, b, shape)
 
 
-def _log_normal(t: Array) -> Array:
-    return -(t**2 + math.log(2 * math.pi)) / 2
-
-
 def _kumaraswamy(d: Any, u: Array) -> Array:
     a, b = d.concentration1, d.concentration0
     # log(1 - x^a) = -softplus(-logit(1 - x^a)), and -log x^a = a softplus(-u).
@@ -98,6 +95,11 @@ def _draw_dirichlet(d: Any, key: Array, shape: Shape) -> Array:
     return _draw_logit_beta(key, a, b, (*shape, len(offsets))) + offsets
 
 
+def _dirichlet_parts(d: Any, log_parts: Array) -> Array:
+    a = as_float(d.concentration)
+    return (a * log_parts).sum(-1) + gammaln(a.sum(-1)) - gammaln(a).sum(-1)
+
+
 def _gompertz(d: Any, u: Array) -> Array:
     t = u + jnp.log(d.rate)
     return jnp.log(d.concentration) + t + jnp.exp(t) - d.concentration * jnp.expm1(jnp.exp(t))
@@ -112,9 +114,13 @@ def _log_uniform(d: Any, u: Array) -> Array:
 # Each takes a function from a distribution to the shift, the slope and the shape parameters.
 log_gamma = partial(_shifted, _log_gamma, _draw_log_gamma)
 logit_beta = partial(_shifted, _logit_beta, _draw_logit_beta)
-normal = partial(_shifted, _log_normal, random.normal)
+normal = partial(_shifted, log_normal, random.normal)
 
 DIRICHLET = FreeFormulas(_dirichlet, _draw_dirichlet)
+DIRICHLET_PARTS = FreeFormulas(
+    _dirichlet_parts,
+    lambda d, key, shape: _draw_log_gamma(key, d.concentration, shape + d.event_shape),
+)
 GOMPERTZ = FreeFormulas(_gompertz)
 KUMARASWAMY = FreeFormulas(_kumaraswamy, _draw_kumaraswamy)
 LOG_UNIFORM = FreeFormulas(_log_uniform)

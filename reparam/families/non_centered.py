@@ -1,33 +1,41 @@
 """Removing a prior's location and scale."""
 
+import math
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
-from numpyro.distributions.constraints import Constraint
+from numpyro.distributions.transforms import AffineTransform
 
 from reparam.errors import ReparamError
-from reparam.families.scales import Scale, pool
+from reparam.families.scales import Diagonal, Scale, pool
 from reparam.families.table import location_scale
-from reparam.pytree import Array, static
+from reparam.pytree import Array, Shape, is_traced, static
 from reparam.transforms import supports
-from reparam.transforms.base import Site, Transform
-from reparam.transforms.scalar import Log, finite_exp
+from reparam.transforms.base import Bound, Site, Template, Transform
+from reparam.transforms.scalar import Log, as_parameter, finite_exp
 from reparam.transforms.wrappers import unwrap
 
 
-class NonCentered(Transform, tag="NonCentered"):
-    """y = (x - loc) / scale, with the location and scale of the site's own prior."""
+class NonCentered(Template, tag="NonCentered"):
+    """y = (x - loc) / scale, with the location and scale of the site's own prior.
 
+    Args:
+        centered: Weights from 0 to 1, one for all elements or one for each. As in NumPyro's
+            `LocScaleReparam`, y then has the location `centered * loc` and the scale
+            `scale ** centered`, so that 1 leaves an element as it is.
+        name: That of the new site.
+    """
+
+    centered: Array = 0.0
     suffix = "standard"
 
-    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        raise ReparamError(
-            "NonCentered takes its location and scale from a prior. Use it through "
-            "reparam.apply or reparam.pushforward."
-        )
-
-    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self.forward_and_log_det(y)
+    def __post_init__(self) -> None:
+        self._set(centered=(weights := as_parameter(self.centered)))
+        if not is_traced(weights) and not np.all((weights >= 0) & (weights <= 1)):
+            raise ReparamError("NonCentered's weights are not all from 0 to 1. Clip them.")
 
     def specialize(self, site: Site) -> Transform:
         core = None if site.distribution is None else unwrap(site.distribution).core
@@ -45,37 +53,97 @@ class NonCentered(Transform, tag="NonCentered"):
             )
         # A coordinate cannot depend on a parent that is summed out, so average over its values.
         own = len(site.shape) - site.enumerated
-        return Standardize(
-            pool(parts.loc, own),
-            parts.scale.pooled(own),
+        whole = Standardize(
             constraints.real if after_log else core.support,
             parts.standard.support,
+            pool(parts.loc, own),
+            parts.scale.pooled(own),
             None if site.enumerated else parts.standard,
             parts.log and not after_log,
         )
+        return (
+            whole
+            if supports.equals(self.centered, 0)
+            else self._partly(whole, site.shape[site.enumerated :])
+        )
+
+    def _partly(self, whole: "Standardize", shape: Shape) -> Transform:
+        if not isinstance(whole.scale, Diagonal):
+            raise ReparamError(
+                "centered= weighs each element's own scale, and this prior's elements are "
+                "correlated. Leave it out, or use OffsetMultiplier."
+            )
+        require_fits("NonCentered's weights", self.centered, shape)
+        loc, scale = self.centered * whole.loc, whole.scale.factor**self.centered
+        ends: Any = supports.ends(whole.target)
+        if not supports.is_real(whole.target):
+            scaled = supports.equals(whole.loc, 0) and supports.same(
+                whole.target, constraints.positive
+            )
+            ends = (
+                ends
+                if scaled
+                else [e if supports.equals(abs(e), math.inf) else loc + scale * e for e in ends]
+            )
+        ratio = whole.scale.factor / scale
+        return whole.replace(
+            target=supports.between(*ends),
+            loc=whole.loc - loc * ratio if not supports.equals(whole.loc, 0) else 0.0,
+            scale=Diagonal(ratio),
+            law=None if whole.law is None else _shifted(whole.law, loc, scale),
+            is_standard=False,
+        )
 
 
-class Standardize(Transform):
-    """`NonCentered` for one prior. `standard` is the law of the result, where that is known."""
+def require_fits(what: str, parameter: Array, shape: Shape) -> None:
+    """Refuse a parameter that does not broadcast to a site's shape."""
+    own = np.shape(parameter)
+    if len(own) > len(shape) or any(m not in (1, n) for m, n in zip(own[::-1], shape[::-1])):
+        raise ReparamError(
+            f"the shape of {what} is {own}, and the site's is {shape}. Give one number, or one "
+            "for each element."
+        )
+
+
+def _shifted(standard: dist.Distribution, loc: Array, scale: Array) -> dist.Distribution | None:
+    if standard.event_dim or not supports.is_real(standard.support):
+        return None
+    return dist.TransformedDistribution(standard, AffineTransform(loc, scale), validate_args=False)
+
+
+def standardized_law(
+    core: dist.Distribution, offset: Array, multiplier: Array
+) -> dist.Distribution | None:
+    """The law of `(X - offset) / multiplier`, for a real family, without rounding X."""
+    parts = location_scale(core)
+    if not parts or parts.log or parts.standard is None or not isinstance(parts.scale, Diagonal):
+        return None
+    loc, scale = (parts.loc - offset) / multiplier, parts.scale.factor / multiplier
+    return _shifted(parts.standard, loc, scale)
+
+
+class Standardize(Bound):
+    """y = (x - loc) / scale for one site. `law` is that of y, where it is known in closed form."""
 
     loc: Array
     scale: Scale
-    source: Constraint
-    target: Constraint
-    standard: dist.Distribution | None
-    log: bool = static()
-    suffix = NonCentered.suffix
-    label = "NonCentered"
-    sign = 1
-    takes_site_support = True
+    law: dist.Distribution | None
+    log: bool = static(default=False)
+    # Whether y is the family's standard value, and the transform that made this one.
+    is_standard: bool = static(default=True)
+    maker: str = static(default="NonCentered")
 
     @property
-    def domain(self) -> Constraint:
-        return self.source
+    def label(self) -> str:
+        return self.maker
 
     @property
-    def codomain(self) -> Constraint:
-        return self.target
+    def sign(self) -> Array:
+        return (
+            1
+            if self.is_standard or not isinstance(self.scale, Diagonal)
+            else jnp.sign(self.scale.factor)
+        )
 
     def _log_scale(self, value: Array) -> Array:
         batch = value.shape[: value.ndim - self.scale.event_dim]

@@ -48,7 +48,7 @@ class Diagonal(Scale):
         return x / self.factor
 
     def log_det(self, shape: Shape) -> Array:
-        return jnp.log(self.factor)
+        return jnp.log(jnp.abs(self.factor))
 
 
 class Triangular(Scale):

@@ -9,10 +9,11 @@ from numpyro import distributions as dist
 from numpyro.distributions import transforms
 
 from reparam.errors import ReparamError
-from reparam.families import formulas, moments
+from reparam.families import formulas, moments, tails
 from reparam.families.formulas import FreeFormulas, LogProb, Sampler, log_gamma, logit_beta
 from reparam.families.moments import rough
 from reparam.families.scales import Diagonal, Increments, Kronecker, LocationScale, Triangular
+from reparam.families.tails import Tails
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.wrappers import unwrap
@@ -33,6 +34,10 @@ class Family(NamedTuple):
     gaussian: bool = False
     # Whether single points have mass.
     atoms: bool = False
+    # The mass on each side of a point, exact in both tails.
+    tails: Tails | None = None
+    # For a simplex: its additive log-ratios' density from the logs of the parts, and those logs.
+    log_parts: FreeFormulas | None = None
 
 
 def _normal(*event: int) -> dist.Distribution:
@@ -80,10 +85,12 @@ def _transformed(d: Any) -> LocationScale | None:
 _GAMMA = Family(
     free=lambda d: moments.gamma(d.concentration, d.rate),
     formulas=log_gamma(lambda d: (-jnp.log(d.rate), 1.0, d.concentration)),
+    tails=tails.GAMMA,
 )
 _BETA = Family(
     free=moments.beta,
     formulas=logit_beta(lambda d: (0.0, 1.0, d.concentration1, d.concentration0)),
+    tails=tails.BETA,
 )
 _WITH_ATOMS = (
     dist.Delta,
@@ -97,12 +104,12 @@ _WITH_ATOMS = (
 _FAMILIES: dict[type, Family] = {
     # On the real line.
     dist.Normal: Family(_shifted(), gaussian=True),
-    dist.Cauchy: Family(_shifted()),
-    dist.Gumbel: Family(_shifted()),
-    dist.Laplace: Family(_shifted()),
-    dist.Logistic: Family(_shifted()),
+    dist.Cauchy: Family(_shifted(), tails=tails.CAUCHY),
+    dist.Gumbel: Family(_shifted(), tails=tails.GUMBEL),
+    dist.Laplace: Family(_shifted(), tails=tails.LAPLACE),
+    dist.Logistic: Family(_shifted(), tails=tails.LOGISTIC),
     dist.SoftLaplace: Family(_shifted()),
-    dist.StudentT: Family(_shifted("df")),
+    dist.StudentT: Family(_shifted("df"), tails=tails.STUDENT),
     dist.AsymmetricLaplace: Family(_shifted("asymmetry")),
     dist.AsymmetricLaplaceQuantile: Family(_shifted("quantile")),
     # On a half-line.
@@ -112,26 +119,31 @@ _FAMILIES: dict[type, Family] = {
         lambda d: _scaled(d, 1 / d.rate),
         lambda d: moments.gamma(1.0, d.rate),
         log_gamma(lambda d: (-jnp.log(d.rate), 1.0, 1.0)),
+        tails=tails.EXPONENTIAL,
     ),
     dist.InverseGamma: Family(
         lambda d: _scaled(d, d.rate, d.concentration),
         lambda d: moments.gamma(d.concentration, d.rate, -1),
         log_gamma(lambda d: (jnp.log(d.rate), -1.0, d.concentration)),
+        tails=tails.INVERSE_GAMMA,
     ),
     dist.Weibull: Family(
         lambda d: _scaled(d, d.scale, 1.0, d.concentration),
         lambda d: rough(jnp.log(d.scale), 1 / d.concentration),
         log_gamma(lambda d: (jnp.log(d.scale), d.concentration, 1.0)),
+        tails=tails.WEIBULL,
     ),
     dist.HalfNormal: Family(
         lambda d: _scaled(d, d.scale),
         lambda d: rough(jnp.log(d.scale), 1.0),
         log_gamma(lambda d: (jnp.log(d.scale) + math.log(2) / 2, 2.0, 0.5)),
+        tails=tails.HALF_NORMAL,
     ),
     dist.HalfCauchy: Family(
         lambda d: _scaled(d, d.scale),
         lambda d: rough(jnp.log(d.scale), 1.0),
         logit_beta(lambda d: (jnp.log(d.scale), 2.0, 0.5, 0.5)),
+        tails=tails.HALF_CAUCHY,
     ),
     dist.LogNormal: Family(
         lambda d: LocationScale(d.loc, Diagonal(d.scale), _normal(), log=True),
@@ -142,6 +154,7 @@ _FAMILIES: dict[type, Family] = {
     dist.Pareto: Family(
         lambda d: _scaled(d, d.scale, 1.0, d.alpha),
         formulas=logit_beta(lambda d: (jnp.log(d.scale), 1.0, 1.0, d.alpha)),
+        tails=tails.PARETO,
     ),
     dist.Dagum: Family(
         formulas=logit_beta(lambda d: (jnp.log(d.scale), d.sharpness, d.concentration, 1.0))
@@ -153,6 +166,7 @@ _FAMILIES: dict[type, Family] = {
     dist.Uniform: Family(
         lambda d: LocationScale(d.low, Diagonal(d.high - d.low), dist.Uniform()),
         formulas=logit_beta(lambda d: (0.0, 1.0, 1.0, 1.0)),
+        tails=tails.UNIFORM,
     ),
     dist.Kumaraswamy: Family(formulas=formulas.KUMARASWAMY),
     dist.LogUniform: Family(formulas=formulas.LOG_UNIFORM),
@@ -168,7 +182,9 @@ _FAMILIES: dict[type, Family] = {
     dist.TransformedDistribution: Family(free=_transformed),
     **dict.fromkeys(_WITH_ATOMS, Family(atoms=True)),
     # Vectors and matrices.
-    dist.Dirichlet: Family(free=moments.dirichlet, formulas=formulas.DIRICHLET),
+    dist.Dirichlet: Family(
+        free=moments.dirichlet, formulas=formulas.DIRICHLET, log_parts=formulas.DIRICHLET_PARTS
+    ),
     dist.MultivariateNormal: Family(_multivariate),
     dist.LowRankMultivariateNormal: Family(_multivariate),
     dist.MultivariateStudentT: Family(_multivariate_t),

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from reparam.errors import require_counts
+from reparam.errors import ReparamError, require_counts
 from reparam.inference.converter import Converter
 from reparam.inference.health import TOLERATED_DIVERGENCES, assess
+from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of
 from reparam.keys import require_key
 from reparam.progress import Progress
@@ -79,6 +80,9 @@ def nuts(
     Returns:
         A `DataTree`, whose `attrs` hold `healthy`, a `verdict`, the `tuning` report and
         `warmup_gradients`. An unhealthy run also warns.
+
+    Raises:
+        ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
     """
     require_key(rng_key)
     require_counts(num_chains=num_chains, num_samples=num_samples)
@@ -91,6 +95,7 @@ def nuts(
             rng_key, target, init_strategy, num_chains, max_tree_depth, bar
         )
         convert = converter.compile(tuned.coordinates)
+        maps = RoundTripCheck(target, num_chains * num_samples)
         bar.set_description("sampling")
         draws = _sample(sampler, state, num_samples, bar)
     tree = convert(draws.z, stats_of(draws, max_tree_depth))
@@ -105,6 +110,11 @@ def nuts(
         healthy=int(health.ok), verdict=verdict, tuning=repr(tuned), warmup_gradients=spent
     )
     tree["sample_stats"].attrs["warmup_gradients"] = spent
+    try:
+        maps.require(tree)
+    except ReparamError as error:
+        tree.attrs.update(healthy=0, verdict=str(error))
+        raise
     if not health.ok:
         warnings.warn(verdict, stacklevel=2)
     return tree

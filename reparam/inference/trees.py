@@ -13,6 +13,7 @@ from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.converter import Converter
+from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of_mcmc
 from reparam.keys import require_key
 from reparam.model.call import Call
@@ -83,6 +84,9 @@ def to_arviz(
         dims: Names for the axes of a site or of an argument, as in ArviZ.
         pointwise: Whether to store `log_likelihood` and `log_prior`. By default each is stored
             unless it would hold over 2^25 numbers.
+
+    Raises:
+        ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
     """
     if isinstance(result, MCMC):
         if result.last_state is None:
@@ -120,4 +124,7 @@ def to_arviz(
         )
     count = math.prod(next(iter(draws.values())).shape[:2])
     converter = Converter(target, count, coords, dims, pointwise, discrete=latents)
-    return converter.compile()(latents, stats)
+    convert, maps = converter.compile(), RoundTripCheck(target, count)
+    tree = convert(latents, stats)
+    maps.require(tree)
+    return tree

@@ -2,25 +2,20 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
-from numpyro import handlers
-from numpyro.infer import init_to_uniform
 
 from reparam.errors import ReparamError, at_site, suggest
+from reparam.model.call import Call
 from reparam.model.handler import Plain, Rewriter, Rule, Run
-from reparam.model.internals import Message, Outside, only
-from reparam.pytree import Array, is_traced
-from reparam.transforms.bijection import Joint
+from reparam.model.internals import Outside
+from reparam.model.probes import Probes
+from reparam.transforms.joint import Joint
 from reparam.transforms.stack import Stack
-from reparam.transforms.unconstrain import free_map
 
 Spec = Mapping[Any, Any]
-_PROBES = 8
 
 
 def _rule(key: Any, item: Any, keep: bool) -> Rule:
@@ -75,49 +70,16 @@ class Applied:
     def __init__(self, model: Callable, rules: dict[str, Rule]) -> None:
         functools.update_wrapper(self, model, updated=())
         self.model, self.rules = model, rules
-        self._probed = False
+        self._probes = Probes()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if Outside.of().has(Plain):
             return self.model(*args, **kwargs)
-        run = Run(self.rules)
-        result = Rewriter(run).execute(self.model, *args, **kwargs)
-        run.require_all_met()
-        if run.moving_bounds and not self._probed and not is_traced((args, kwargs)):
-            self._probe(args, kwargs)
-            self._probed = True
+        rewriter = Rewriter(Run(self.rules))
+        result = rewriter.execute(self.model, *args, **kwargs)
+        rewriter.run.require_all_met()
+        self._probes.check(Call(self.model, args, kwargs), rewriter)
         return result
-
-    def _probe(self, args: tuple, kwargs: dict[str, Any]) -> None:
-        """Bounds that depend on latents may suit a transform at one point and not at the next."""
-        joints = [
-            rule.transform for rule in self.rules.values() if isinstance(rule.transform, Joint)
-        ]
-        shapes: dict[str, Any] = {}
-
-        def anywhere(site: Message) -> Array:
-            if site["name"] not in shapes:
-                return None
-            # Mirrored pairs of points reach both sides of every coordinate.
-            rng = np.random.default_rng([attempt // 2, list(shapes).index(site["name"])])
-            free = rng.uniform(-2, 2, shapes[site["name"]]) * (-1) ** attempt
-            return free_map(site["fn"].support).inv(free)
-
-        with only([]), jax.ensure_compile_time_eval(), warnings.catch_warnings(action="ignore"):
-            for attempt in range(_PROBES * (1 + bool(joints))):
-                model = functools.partial(
-                    Rewriter(Run(self.rules, strict=True)).execute, self.model
-                )
-                if attempt >= _PROBES:
-                    model = handlers.substitute(model, substitute_fn=anywhere)
-                model = handlers.substitute(handlers.seed(model, attempt), substitute_fn=_unset)
-                try:
-                    trace = handlers.trace(model).get_trace(*args, **kwargs)
-                except ReparamError:
-                    raise
-                except ValueError:
-                    continue  # The model itself rejects this point.
-                shapes = {n: trace[n]["fn"].shape() for j in joints for n in j.names if n in trace}
 
     def __reduce__(self) -> str | tuple:
         # As a decorator we take the function's name, under which pickle then finds us.
@@ -130,18 +92,17 @@ class Applied:
         return f"reparam.apply({self.model!r}, sites={list(self.rules)})"
 
 
-def _unset(site: Message) -> Array:
-    return init_to_uniform(site) if site["value"] is None else None
-
-
 def apply(
     model: Callable | None = None, spec: Spec | None = None, *, jacobian: bool | Spec = True
 ) -> Any:
     """`model`, sampled in other coordinates. Draws keep their original names.
 
-    `spec` maps each site to a registered name, a transform or a list of them, and a tuple of
-    sites to a `Joint`. `jacobian=False`, or `{site: False}`, drops the correction, which gives
-    a wrong posterior on purpose. Without `model`, this is a decorator.
+    Args:
+        model: A NumPyro model. Without it, this is a decorator.
+        spec: Maps each site to a registered name, a transform or a list of them, and a tuple of
+            sites to a `Joint`.
+        jacobian: `False`, or `{site: False}`, drops the correction, which gives a wrong posterior
+            on purpose.
     """
     if model is not None and not callable(model):
         raise ReparamError(

@@ -15,7 +15,7 @@ from reparam.model.sites import Coordinate, OneSiteModel
 from reparam.pytree import Array
 from reparam.tables import Report, Table
 from reparam.transforms import supports
-from reparam.transforms.bijection import Joint
+from reparam.transforms.joint import Joint
 from reparam.transforms.scanned import Scanned
 from reparam.transforms.stack import Stack
 
@@ -62,9 +62,12 @@ def _layers(fn: Coordinate | Scanned, value: Array, count: int) -> list[Any]:
         return [(*rows[0][:3], sum(row[3] for row in rows)) for rows in zip(*tables)]
     rows = []
     for layer in reversed(fn.law.transform.layers[-count:]):
-        value = layer.inv(value)
+        value, log_det = layer.inverse_and_log_det(value)
         sets = supports.describe(layer.domain), supports.describe(layer.codomain)
-        rows += [(e.layer, *sets, -float(e.log_det.sum())) for e in reversed(layer.ledger(value))]
+        parts = [(entry.layer, -entry.log_det) for entry in reversed(layer.ledger(value))]
+        # From the coordinate, the term is exact even where the value has rounded onto a bound.
+        parts = parts if len(parts) > 1 else [(parts[0][0], log_det)]
+        rows += [(label, *sets, float(term.sum())) for label, term in parts]
     return rows[::-1]
 
 

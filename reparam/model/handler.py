@@ -1,16 +1,21 @@
 """The effect handler that applies a spec during one run of a model."""
 
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from numpyro.primitives import Messenger
 
+from reparam.densities.law import Pushforward
+from reparam.densities.mass_checks import MappedPriors
 from reparam.errors import ReparamError, at_site, suggest
 from reparam.model.conflicts import require_unclaimed
 from reparam.model.internals import Message, Outside, left_control_flow
 from reparam.model.joint import JointRun
 from reparam.model.single import rewrite
-from reparam.transforms.bijection import Joint
+from reparam.pytree import Array
+from reparam.transforms import supports
+from reparam.transforms.joint import Joint
 from reparam.transforms.stack import Stack
 
 
@@ -35,6 +40,8 @@ class Run:
         self.owners = {name: rule.sites for rule in rules.values() for name in rule.names}
         self.kinds: dict[str, str] = {}
         self.moving_bounds = False
+        # What each rule that was not left alone has made of its sites.
+        self.mapped: dict[tuple[str, ...], Pushforward | MappedPriors | None] = {}
 
     def require_all_met(self) -> None:
         """Refuse a spec that names something other than a sample site."""
@@ -54,11 +61,32 @@ class Run:
                 )
 
 
+class _Values(Mapping):
+    """The values of the sites that have one. Outer handlers fill them in after we see them."""
+
+    def __init__(self, messages: Mapping[str, Message]) -> None:
+        self.messages = messages
+
+    def __getitem__(self, name: str) -> Array:
+        if (value := self.messages[name]["value"]) is None:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, msg in self.messages.items() if msg["value"] is not None)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
 class Rewriter(Messenger):
     """Renames each registered site, and emits the original name as a deterministic one."""
 
-    def __init__(self, run: Run, *, weighted_outside: bool = False) -> None:
+    def __init__(
+        self, run: Run, outer: "Rewriter | None" = None, *, weighted_outside: bool = False
+    ) -> None:
         super().__init__()
+        self.seen: ChainMap[str, Message] = ChainMap() if outer is None else outer.seen.new_child()
         self.run, self.weighted_outside = run, weighted_outside
         self.joints: dict[tuple[str, ...], JointRun] = {}
 
@@ -83,7 +111,9 @@ class Rewriter(Messenger):
             weighted = self.weighted_outside or Outside.of().weighs()
 
             def wrap(body: Callable) -> Callable:
-                return lambda *args: Rewriter(run, weighted_outside=weighted).execute(body, *args)
+                return lambda *args: Rewriter(run, self, weighted_outside=weighted).execute(
+                    body, *args
+                )
 
             Outside.of(self).wrap_bodies(msg, wrap)
             return
@@ -95,6 +125,8 @@ class Rewriter(Messenger):
                 f"Site {run.owners[name][0]!r}: its new site would be called {name!r}, and the "
                 "model already uses that name. Choose another with name= (names= for a Joint)."
             )
+        if msg["type"] in ("sample", "deterministic", "param"):
+            self.seen[name] = msg
         rule = run.rules.get(name)
         if left_control_flow(msg):
             if rule is not None and name not in run.kinds:
@@ -120,10 +152,15 @@ class Rewriter(Messenger):
                 self.joints[rule.sites] = JointRun(
                     rule.sites, rule.transform, keep=rule.keep, strict=self.run.strict
                 )
-            self.joints[rule.sites].visit(outside, msg)
+            joint = self.joints[rule.sites]
+            joint.visit(outside, msg)
+            if len(joint.members) == len(rule.sites):
+                self.run.mapped[rule.sites] = joint.mapped
         elif msg["value"] is None:
-            moving = rewrite(outside, msg, rule.transform, rule.names[0], keep=rule.keep)
-            self.run.moving_bounds |= moving
+            latents = _Values(self.seen)
+            if law := rewrite(outside, msg, rule.transform, rule.names[0], latents, keep=rule.keep):
+                self.run.mapped[rule.sites] = law
+                self.run.moving_bounds |= not supports.is_fixed(law.base_dist.support)
         if self.weighted_outside and msg["type"] == "deterministic":
             raise ReparamError(
                 "a scale or mask outside its scan or cond would also weigh the Jacobian. Move "

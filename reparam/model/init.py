@@ -1,5 +1,6 @@
 """Init strategies."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 from numpyro import distributions as dist
 from numpyro.infer import init_to_uniform
 
-from reparam.densities.pushforward import site_of
+from reparam.densities.law import site_of
 from reparam.errors import ReparamError
 from reparam.families.scales import Diagonal
 from reparam.families.table import free_location_scale
 from reparam.model.internals import Message, step_of
-from reparam.pytree import Array, is_traced
+from reparam.model.sites import Carrier, Coordinate
+from reparam.pytree import Array, Shape, is_traced
 from reparam.transforms import supports
 from reparam.transforms.base import as_float
 from reparam.transforms.unconstrain import free_map
@@ -42,7 +44,10 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
         return value
     shape = fn.shape(site["kwargs"]["sample_shape"])
     value = as_float(value)
-    if step_of(site) is not None and value.ndim > len(shape):
+    # A joint site's shape is only a guess until the model has run once.
+    if (step_of(site) is not None and value.ndim > len(shape)) or (
+        isinstance(fn, Carrier) and value.ndim
+    ):
         return value
     try:
         value = jnp.broadcast_to(value, shape)
@@ -86,6 +91,19 @@ def _from_noise(fn: Any, noise: Array) -> Array | None:
         # Nearly all of a Gamma(0.001, 0.001) lies where floats have ended.
         u = jnp.where(prior.scale.factor > _VAGUE, _VAGUE / 4 * noise, u)
     return free.inv(u)
+
+
+def init_at_scores(site: Message, scores: Callable[[Shape], Array]) -> Array:
+    """An init strategy that puts each element at about these normal scores of its prior."""
+    if site["type"] != "sample" or site["value"] is not None or site["fn"].support.is_discrete:
+        return None
+    fn = site["fn"]
+    prior = fn.law.base_dist if isinstance(fn, Coordinate) else fn
+    free = free_map(prior.support)
+    noise = jnp.asarray(scores(free.forward_shape(prior.shape(site["kwargs"]["sample_shape"]))))
+    x = _from_noise(prior, noise)
+    x = free.inv(noise) if x is None else x
+    return x if prior is fn else fn.law.transform(x)
 
 
 def init_to_prior(site: Message, noise: dict[str, Array]) -> Array:

@@ -12,20 +12,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.densities.pushforward import site_of
+from reparam.densities.law import site_of
+from reparam.densities.mass_checks import MappedPriors
 from reparam.errors import ReparamError
 from reparam.families.parameters import log_validity
 from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic, sample_message
 from reparam.model.jacobian import Weights, with_jacobian
-from reparam.model.sites import Carrier, NewSite, send_enumerated_prior
-from reparam.pytree import Array, is_traced
-from reparam.transforms import autodiff, checks, supports
+from reparam.model.sites import Carrier, NewSite, RoundTrips, send_enumerated_prior
+from reparam.pytree import Array, Shape, is_traced
+from reparam.transforms import charts, checks, supports
 from reparam.transforms.base import as_float
-from reparam.transforms.bijection import Joint
+from reparam.transforms.joint import Joint
+from reparam.transforms.round_trips import Pair
 
 # For each map, the count of separate axes on every set of shapes that passed the checks.
 _AXES: weakref.WeakKeyDictionary[Joint, dict] = weakref.WeakKeyDictionary()
+# And the new sites' shapes in the last run, by the name and shape of the first member.
+_SHAPES: weakref.WeakKeyDictionary[Joint, dict] = weakref.WeakKeyDictionary()
 
 
 class _Member(NamedTuple):
@@ -35,6 +39,8 @@ class _Member(NamedTuple):
     weights: Weights
     enumerated: int
     subsampled: bool
+    # 0, or -inf where the value is outside its support.
+    penalty: Array
 
 
 class JointRun:
@@ -48,6 +54,10 @@ class JointRun:
         self.coordinates: list[Array] | None = None
         self.values: dict[str, Array] = {}
         self.pins: dict[str, Array] = {}
+        self.first: tuple[str, Shape] = ("", ())
+        self.shapes: list[Shape] = []
+        # None where the supports move with the values.
+        self.mapped: MappedPriors | None = None
 
     @property
     def unfinished(self) -> bool:
@@ -81,11 +91,12 @@ class JointRun:
         self.moving |= not supports.is_fixed(described.support)
         if self.strict and not is_traced((value, described.support)):
             checks.require_inside("the inverse of the Joint", [value], [described.support])
-        if self.values and (ends := supports.ends(described.support)):
-            value = supports.keep_inside(value, *ends)
+        penalty = 0.0
+        if self.values:
+            value, penalty = charts.admit(value, described.support)
         weights = Weights.of(outside, final, self.supply)
         self.members[name] = _Member(
-            site, final, value, weights, enumerated, Outside.of().subsamples()
+            site, final, value, weights, enumerated, Outside.of().subsamples(), penalty
         )
         if len(self.members) == len(self.sites):
             self._finish(rest)
@@ -99,8 +110,11 @@ class JointRun:
         shape = msg["fn"].shape()[outside.enumerated_axes(msg["fn"]) :]
         pins = {name: outside.supply({**msg, "name": name}) for name in self.sites}
         supplies = []
-        for name, support in zip(self.joint.names, self.joint.supports):
-            stand_in = Carrier(support, (1,) * (support.event_dim - len(shape)) + shape)
+        self.first = (msg["name"], shape)
+        guesses = [(1,) * (s.event_dim - len(shape)) + shape for s in self.joint.supports]
+        shapes = _SHAPES.setdefault(self.joint, {}).get(self.first, guesses)
+        for name, support, own in zip(self.joint.names, self.joint.supports, shapes):
+            stand_in = Carrier(support, own)
             probe = sample_message(name, stand_in)
             start = outside.start_value(probe)
             supplies.append(outside.supply(probe) or (start is not None and Supply(start, True)))
@@ -122,39 +136,37 @@ class JointRun:
         _require_count("inverse", values, self.sites)
         self.values = dict(zip(self.sites, values))
 
-    def _separate_axes(self, members: list[_Member], coordinates: list[Array]) -> int:
+    def _separate_axes(self, pair: Pair, shapes: list[Shape]) -> int:
         """Check the map on these shapes, once, and count the axes that it keeps separate."""
-        shapes = ([m.value.shape for m in members], [y.shape for y in coordinates])
-        own = [m.site["fn"].support for m in members]
-        key = (
-            str(shapes),
-            self.moving or str(list(map(supports.describe, own))),
-            coordinates[0].dtype,
-        )
+        described = self.moving or str(list(map(supports.describe, pair.sources)))
+        key = (str((shapes, self.shapes)), described, jnp.result_type(float))
         known = _AXES.setdefault(self.joint, {})
         if key not in known:
-            sizes = (autodiff.block_size(a, 0) for a in ([m.value for m in members], coordinates))
-            checks.require_square("the Joint", *sizes)
-            maps = (self.joint.to_coordinates, self.joint.to_values)
-            sets = (None if self.moving else own, self.joint.supports)
-            with checks.running("the Joint"), jax.ensure_compile_time_eval():
-                if checks.needs_run_time(maps[1], sets[1], shapes[1]):
-                    return 0
-                known[key] = checks.check_pair("the Joint", maps, sets, shapes)
+            with checks.running(pair.label), jax.ensure_compile_time_eval():
+                axes = checks.check_joint(pair, shapes, self.shapes, moving=self.moving)
+            if axes is None:
+                return 0
+            known[key] = axes
         return known[key]
 
     def _finish(self, outside: Outside) -> None:
         joint, members = self.joint, [self.members[name] for name in self.sites]
-        values = [member.value for member in members]
+        values, priors = [m.value for m in members], [m.site["fn"] for m in members]
+        own = tuple(supports.elementwise(fn.support) for fn in priors)
+        pair, shapes = Pair(joint, own, joint.supports, "the Joint"), [x.shape for x in values]
         coordinates = self.coordinates
         if coordinates is None:
             with checks.running("the Joint's forward map"):
                 coordinates = joint.to_coordinates(*values)
             _require_count("forward map", coordinates, joint.names)
-            if self.strict and not is_traced(coordinates):
-                checks.require_inside("the Joint", coordinates, joint.supports)
-                checks.round_trip("the Joint", joint.to_coordinates, joint.to_values, values)
-        axes = self._separate_axes(members, coordinates)
+            if self.strict and not is_traced((values, own)):
+                checks.check_point(pair, values)
+        self.shapes = _SHAPES[joint][self.first] = [y.shape for y in coordinates]
+        axes = self._separate_axes(pair, shapes)
+        if self.coordinates is None:
+            coordinates = list(map(charts.project, coordinates, joint.supports))
+        if not self.moving and not any(m.enumerated for m in members):
+            self.mapped = MappedPriors(pair, priors, shapes)
 
         last = members[-1]
         batch_ndims = {m.value.ndim - m.site["fn"].event_dim for m in members}
@@ -173,13 +185,12 @@ class JointRun:
         def per_element(term: Array) -> Array:
             return jnp.sum(term, tuple(range(batch_ndim, jnp.ndim(term))))
 
-        log_jacobian = per_element(
-            autodiff.value_and_log_det(joint.to_values, coordinates, axes)[1]
-        )
+        charted = charts.Charted(joint.to_values, coordinates, joint.supports, own)
+        log_jacobian = per_element(charted.log_det(axes))
         total = with_jacobian(0.0, log_jacobian, keep=self.keep, weight=last.weights.jacobian)
         for member in members:
             fn = member.site["fn"]
-            prior = fn.log_prob(member.value) + log_validity(fn)
+            prior = fn.log_prob(member.value) + log_validity(fn) + member.penalty
             if member.weights.default is not None:
                 prior = with_jacobian(prior, member.weights.default_term(fn, member.value))
             if member.enumerated:
@@ -197,6 +208,11 @@ class JointRun:
             )
             require_no_family(outside, new)
             outside.send(new)
+        if self.keep and outside.has(RoundTrips):
+            returned = joint.to_coordinates(*jax.lax.optimization_barrier(values))
+            valid = jnp.isfinite(log_jacobian + sum(per_element(m.penalty) for m in members))
+            for name, y in zip(joint.names, returned):
+                RoundTrips.send(outside, name, self.sites, jnp.where(valid.T, y.T, jnp.nan).T)
 
 
 def _scale(member: _Member) -> Array:

@@ -1,30 +1,33 @@
 """Rewriting one site."""
 
 import math
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.densities.pushforward import Pushforward, site_of
+from reparam.densities.law import Pushforward, site_of
 from reparam.errors import ReparamError
 from reparam.families.non_centered import Standardize
 from reparam.model.conflicts import require_no_family
 from reparam.model.internals import Message, Outside, Supply, make_deterministic
 from reparam.model.jacobian import Weights
-from reparam.model.sites import Carrier, Coordinate
+from reparam.model.sites import Carrier, Coordinate, RoundTrips
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.binding import bind
 from reparam.transforms.stack import Stack
 
 
-def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bool) -> bool:
-    """Emit the site `name`, and make `msg` deterministic. Says if the site's bounds may move."""
+def rewrite(
+    outside: Outside, msg: Message, stack: Stack, name: str, latents: Mapping, *, keep: bool
+) -> Pushforward | None:
+    """Emit the site `name`, and make `msg` deterministic. Returns its law, unless it is pinned."""
     pin = outside.supply(msg)
     supply = outside.supply({**msg, "name": name}, only_whether=True)
     if pin is not None and not (pin.substituted and supply is not None and supply.substituted):
-        return False
+        return None
     if isinstance(msg["fn"], Carrier):
         raise ReparamError("it is already a joint coordinate. Put this transform in that map.")
     rest, new, final = outside.settle(msg)
@@ -38,7 +41,7 @@ def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bo
             "its bounds depend on an enumerated parent, so no one coordinate suits every value "
             "of that parent. Sample a fraction of the range, and scale it in the model."
         )
-    bound = bind(stack, site)
+    bound = bind(stack, site._replace(latents=latents))
     if bound.event_dim > fn.event_dim:
         _require_mixable(stack, new, final, enumerated, Outside.of().subsamples())
         # The plates are now inside the event, so the log-determinant is counted once.
@@ -51,14 +54,18 @@ def rewrite(outside: Outside, msg: Message, stack: Stack, name: str, *, keep: bo
     if inner is not None:
         weights = weights._replace(default=inner.weights.default)
     kept = (inner.kept if inner else ()) + (keep,) * len(bound.layers)
-    new.update(name=name, fn=Coordinate(Pushforward(fn, bound), kept, weights), reparam="new")
+    law = Pushforward(fn, bound)
+    new.update(name=name, fn=Coordinate(law, kept, weights), reparam="new")
     require_no_family(rest, new)
     if (start := outside.start_value({**msg, "fn": fn})) is not None:
         shape = fn.shape(new["kwargs"]["sample_shape"])
         rest = rest.starting_at(new, bound(jnp.broadcast_to(start, shape)))
     y = rest.send(new)
-    make_deterministic(msg, bound.inv(y) if pin is None else pin.value)
-    return not supports.is_fixed(site.support)
+    if all(kept) and outside.has(RoundTrips):
+        RoundTrips.send(rest, name, msg["name"], law.round_trip(y))
+    drawn = new.get("intermediates") if inner is None and fn is law.base_dist else None
+    make_deterministic(msg, pin.value if pin is not None else drawn[0] if drawn else bound.inv(y))
+    return law
 
 
 def _require_mixable(

@@ -6,8 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from numpyro import distributions as dist
 from numpyro.distributions.constraints import Constraint
+from numpyro.primitives import Messenger
 
-from reparam.densities.pushforward import Pushforward
+from reparam.densities.law import Pushforward
 from reparam.model.internals import Message, Outside
 from reparam.model.jacobian import Weights, with_jacobian
 from reparam.pytree import Array, Shape
@@ -49,6 +50,9 @@ class Coordinate(NewSite):
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         return self.law.sample(key, sample_shape)
+
+    def sample_with_intermediates(self, key: Array, sample_shape: Shape = ()) -> tuple[Array, list]:
+        return self.law.sample_with_intermediates(key, sample_shape)
 
     def log_jacobian(self, value: Array) -> Array:
         return self.law.transform.inverse_and_log_det(value)[1]
@@ -104,6 +108,19 @@ class OneSiteModel:
     model: Callable
     name: str
     transform: Transform
+
+
+class RoundTrips(Messenger):
+    """Makes each new site report its value after a round trip, as a deterministic site."""
+
+    SUFFIX = " (round trip)"
+
+    @classmethod
+    def send(cls, outside: Outside, name: str, original: Any, value: Array | None) -> None:
+        """Emit the report of the site `name`, which stands for `original`, if it has one."""
+        if value is not None:
+            report = {"type": "deterministic", "name": name + cls.SUFFIX, "value": value}
+            outside.send({**report, "original": original, "cond_indep_stack": []})
 
 
 def send_enumerated_prior(outside: Outside, site: Message, log_density: Array) -> None:

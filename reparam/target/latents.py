@@ -1,6 +1,5 @@
 """The effect handlers that set a model's latents from a vector, and collect their densities."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpyro
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from reparam.densities.pushforward import Pushforward, site_of
+from reparam.densities.law import Pushforward, site_of
 from reparam.errors import ReparamError, at_site
 from reparam.families.parameters import log_validity
 from reparam.model.call import Call
@@ -28,13 +27,9 @@ from reparam.pytree import Array
 from reparam.target.layout import Layout, Slot
 from reparam.target.structure import may_be_angle
 from reparam.transforms.base import sum_last
+from reparam.transforms.circular import wrap
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
-
-
-def wrap(angle: Array) -> Array:
-    """The same angle, between -pi and pi."""
-    return jnp.clip(angle - 2 * math.pi * jnp.round(angle / (2 * math.pi)), -math.pi, math.pi)
 
 
 class ParameterCheck(Messenger):

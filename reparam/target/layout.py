@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.densities.pushforward import site_of
+from reparam.densities.law import site_of
 from reparam.errors import ReparamError
 from reparam.model.internals import Message
 from reparam.pytree import Array, Record, Shape, static

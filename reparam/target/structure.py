@@ -18,6 +18,8 @@ from reparam.model.internals import Message, is_reversed_scan, left_control_flow
 from reparam.model.sites import Carrier, Coordinate
 from reparam.pytree import Array, Shape, is_array
 from reparam.transforms import supports
+from reparam.transforms.circular import Circular
+from reparam.transforms.scanned import Scanned
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
 
@@ -96,12 +98,18 @@ class Structure(NamedTuple):
         }
 
 
+def _is_unwrapped(fn: dist.Distribution) -> bool:
+    """Whether a registered `Circular` has made the site, whose window is then level on one turn."""
+    fn = fn.stacked if isinstance(fn, Scanned) else fn
+    return isinstance(fn, Coordinate) and isinstance(fn.law.transform.layers[-1], Circular)
+
+
 def may_be_angle(site: Message) -> bool:
-    """Whether a site's support is a circle, or the line onto which NumPyro has unwrapped one."""
+    """Whether a site's support is a circle, or a line onto which one has been unwrapped."""
     support = supports.elementwise(site["fn"].support)
     unwrapped = support is constraints.real and site["name"].endswith(_UNWRAPPED)
     flat = isinstance(unwrap(site["fn"]).core, dist.ImproperUniform)
-    return support is constraints.circular or (unwrapped and flat)
+    return support is constraints.circular or (unwrapped and flat) or _is_unwrapped(site["fn"])
 
 
 def own_prior(fn: dist.Distribution) -> dist.Distribution:
@@ -148,7 +156,7 @@ def _describe(site: Message, trace: dict[str, Message]) -> SiteInfo:
         return info._replace(kind="factor" if isinstance(core, dist.Unit) else "observed")
     if fn.support.is_discrete:
         return info._replace(kind="discrete", enumerable=bool(fn.has_enumerate_support))
-    wrapped = f"{site['name'].removesuffix(_UNWRAPPED)}_factor" in trace
+    wrapped = f"{site['name'].removesuffix(_UNWRAPPED)}_factor" in trace or _is_unwrapped(fn)
     parts = free_location_scale(own_prior(fn))
     return info._replace(
         kind="latent",

@@ -23,7 +23,7 @@ def require_small(size: int) -> None:
     """Refuse a dense Jacobian that would cost more than the rest of a model."""
     if size > DENSE_LIMIT:
         raise ReparamError(
-            f"this map mixes {size:,} elements, and a dense autodiff Jacobian is limited to "
+            f"this map mixes {size:,} dimensions, and a dense autodiff Jacobian is limited to "
             f"{DENSE_LIMIT:,}. Make it elementwise, use a flow, or subclass reparam.Transform "
             "and write the log-determinant."
         )
@@ -72,7 +72,7 @@ def value_and_log_det(fn: Map, inputs: Sequence[Array], axes: int) -> tuple[Sequ
     return outputs, log_abs_det(blocks)
 
 
-def separate_axes(fn: Map, inputs: Sequence[Array]) -> int:
+def separate_axes(fn: Map, inputs: Sequence[Array]) -> Array:
     """How many leading axes list elements that `fn` treats separately, judged at `inputs`."""
     rng = np.random.default_rng(0)
     outputs, linear = jax.linearize(fn, *inputs)
@@ -84,15 +84,18 @@ def separate_axes(fn: Map, inputs: Sequence[Array]) -> int:
     plain = linear(*tangents)
 
     def weigh(weights: Array, arrays: Sequence[Array]) -> list[Array]:
-        return [(np.asarray(a).T * weights.T).T.astype(a.dtype) for a in arrays]
+        return [(jnp.asarray(a).T * weights.T).T.astype(a.dtype) for a in arrays]
 
-    for axes in range(common, 0, -1):
-        # A block-diagonal Jacobian commutes with weights on the blocks. Powers of two are exact.
-        trials = (2.0 ** rng.integers(-8, 8, shapes[0][:axes]) for _ in range(3))
-        if all(
-            np.allclose(got, expected, rtol=1e-6, atol=1e-30, equal_nan=True)
-            for weights in trials
-            for got, expected in zip(linear(*weigh(weights, tangents)), weigh(weights, plain))
-        ):
-            return axes
-    return 0
+    def commutes(weights: Array) -> Array:
+        pairs = zip(linear(*weigh(weights, tangents)), weigh(weights, plain))
+        same = [jnp.isclose(a, b, 1e-6, 1e-30) | ~jnp.isfinite(b) for a, b in pairs]
+        return jnp.stack([part.all() for part in same]).all()
+
+    count = jnp.array(0)
+    for axes in range(1, common + 1):
+        # A block-diagonal Jacobian commutes with weights on the blocks. Powers of two are exact,
+        # and a NaN reaches the other blocks even where the map happens to be flat.
+        weights = 2.0 ** rng.integers(-8, 8, (6, *shapes[0][:axes]))
+        weights[3:] = np.where(rng.random(weights[3:].shape) < 0.5, np.nan, 1.0)
+        count = jnp.where(jax.vmap(commutes)(weights).all(), axes, count)
+    return count

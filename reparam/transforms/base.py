@@ -1,7 +1,8 @@
 """The interface that every transform shares."""
 
 from abc import ABC, abstractmethod
-from types import FunctionType
+from collections.abc import Mapping
+from types import FunctionType, MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints, transforms
 from numpyro.distributions.constraints import Constraint
 
+from reparam.errors import ReparamError
 from reparam.pytree import Array, Frozen, Shape, is_traced, static
 
 
@@ -23,6 +25,8 @@ class Site(NamedTuple):
     enumerated: int = 0
     # The layers that the values have passed through since `distribution`.
     earlier: tuple["Transform", ...] = ()
+    # The values of the model's earlier sites, by name.
+    latents: Mapping[str, Array] = MappingProxyType({})
 
 
 class Entry(NamedTuple):
@@ -117,6 +121,35 @@ class VectorTransform(Transform):
     suffix = "flow"
     domain = constraints.real_vector
     codomain = constraints.real_vector
+
+
+class Template(Transform):
+    """A transform that has no formula until `specialize` has seen a site."""
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        raise ReparamError(
+            f"{self.label} takes its parameters from a site. Use it through reparam.apply or "
+            "reparam.pushforward."
+        )
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        return self.forward_and_log_det(y)
+
+
+class Bound(Transform):
+    """What `specialize` makes for one site: a map between two given sets."""
+
+    source: Constraint
+    target: Constraint
+    takes_site_support = True
+
+    @property
+    def domain(self) -> Constraint:
+        return self.source
+
+    @property
+    def codomain(self) -> Constraint:
+        return self.target
 
 
 class Inverse(Transform, tag="Inverse"):

@@ -1,4 +1,4 @@
-"""Users' own maps, given as a pair of functions."""
+"""Users' own maps of one site, given as functions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,15 +11,16 @@ from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
 from reparam.errors import ReparamError
-from reparam.pytree import Array, Record, Shape, is_constant, is_traced, static
-from reparam.transforms import autodiff, supports
+from reparam.pytree import Array, Shape, is_constant, is_traced, static
+from reparam.transforms import autodiff, charts, roots, supports
 from reparam.transforms.base import Site, Transform, as_float
 from reparam.transforms.unconstrain import free_map
 
 
-def _require(owner: str, functions: Sequence[Any], sets: Sequence[Any]) -> None:
+def require_parts(owner: str, functions: Sequence[Any], sets: Sequence[Any]) -> None:
+    """Refuse what is not a function, or not a constraint."""
     if not all(map(callable, functions)):
-        raise ReparamError(f"{owner} takes two functions. Pass the forward map, then its inverse.")
+        raise ReparamError(f"{owner} takes functions. Pass the forward map, then its inverse.")
     for item in sets:
         if not isinstance(item, Constraint):
             raise ReparamError(
@@ -29,29 +30,39 @@ def _require(owner: str, functions: Sequence[Any], sets: Sequence[Any]) -> None:
 
 
 class Bijection(Transform):
-    """`forward` maps the model's value to the coordinate; autodiff gives the log-determinant.
+    """Your own map, with its log-determinant from autodiff.
 
-    With a scalar `domain` the map is elementwise, and costs O(n). With `constraints.real_vector`
-    or the like, the functions get one vector at a time. By default the domain is the site's
-    support, and the codomain is its image.
+    Args:
+        forward: From the model's value to the coordinate, written with `jax.numpy`.
+        inverse: The way back. Leave it out of a monotone elementwise map, and it is solved for.
+        domain: With a scalar constraint the map is elementwise, and costs O(n). With
+            `constraints.real_vector`, `simplex` or the like, the functions get one event at a
+            time. By default it is the site's support.
+        codomain: The image of `domain`. That of an elementwise map is found if it is left out.
+        name: That of the new site.
     """
 
     source: Constraint | None
     target: Constraint | None
     forward: Callable = static()
-    inverse: Callable = static()
+    inverse: Callable | None = static()
     trusted = False
 
     def __init__(
         self,
         forward: Callable,
-        inverse: Callable,
+        inverse: Callable | None = None,
         *,
         domain: Constraint | None = None,
         codomain: Constraint | None = None,
         name: str | None = None,
     ) -> None:
-        _require("Bijection", (forward, inverse), [c for c in (domain, codomain) if c is not None])
+        sets = [c for c in (domain, codomain) if c is not None]
+        require_parts("Bijection", (forward, forward if inverse is None else inverse), sets)
+        if inverse is None and any(c.event_dim for c in sets):
+            raise ReparamError(
+                "a Bijection of vectors or matrices cannot be solved for. Pass its inverse too."
+            )
         self._set(forward=forward, inverse=inverse, source=domain, target=codomain, name=name)
 
     @property
@@ -70,6 +81,8 @@ class Bijection(Transform):
 
     def specialize(self, site: Site) -> Transform:
         event_dim = self.domain.event_dim
+        if self.source is None and event_dim and supports.ends(site.support) is None:
+            return self.replace(source=supports.elementwise(site.support))
         source = self.source or supports.with_event_dim(site.support, event_dim)
         ends = supports.ends(source)
         if self.source is None and source.event_dim > event_dim:
@@ -80,8 +93,7 @@ class Bijection(Transform):
         if self.target is not None or event_dim or ends is None:
             return self.replace(source=source)
         with jax.ensure_compile_time_eval():
-            shape = site.shape[site.enumerated :]
-            images = [self.forward(jnp.broadcast_to(as_float(end), shape)) for end in ends]
+            images = [limit_at(self.forward, end, site.shape[site.enumerated :]) for end in ends]
             if not is_traced(images) and np.isnan(images).any():
                 raise ReparamError(
                     f"Bijection's forward map gives NaN at an end of {supports.describe(source)}, "
@@ -94,89 +106,72 @@ class Bijection(Transform):
 
     @staticmethod
     def _run(fn: Callable, x: Array, source: Constraint, target: Constraint) -> tuple[Array, Array]:
-        x = as_float(x)
         if source.event_dim == 0:
             y, slope = jax.jvp(fn, (x,), (jnp.ones_like(x),))
             return y, jnp.log(jnp.abs(slope))
-        # A simplex has fewer dimensions than elements, so differentiate in free coordinates.
-        before, after = _chart(source), _chart(target)
 
         def one(x: Array) -> tuple[Array, Array]:
-            y = fn(x)
-            (u, into), out_of = before.forward_and_log_det(x), after.forward_and_log_det(y)[1]
-            log_det = autodiff.value_and_log_det(lambda u: [after(fn(before.inv(u)))], [u], 0)[1]
-            return y, log_det + into.sum() - out_of.sum()
+            charted = charts.Charted(lambda x: [fn(x)], [x], [source], [target])
+            return charted.outputs[0], charted.log_det(0)
 
         batched = one
         for _ in range(x.ndim - source.event_dim):
             batched = jax.vmap(batched)
         return batched(x)
 
+    def solve(self, y: Array) -> Array:
+        """The value at which an elementwise `forward` gives `y`."""
+        ends = supports.ends(self.domain) or (-math.inf, math.inf)
+        free = free_map(self.domain)
+        near = [free.inv(free.sign * side) + jnp.zeros_like(y) for side in (-1.0, 1.0)]
+        far = [limit_at(self.forward, end, y.shape) for end in ends]
+        rises = jnp.where(jnp.isnan(far[1] - far[0]), 0.0, far[1] - far[0])
+        sign = jnp.sign(jnp.where(rises == 0, self.forward(near[1]) - self.forward(near[0]), rises))
+        sign = jax.lax.stop_gradient(sign)
+        return roots.solve(lambda x: sign * self.forward(x), sign * y, free.inv(0.0), ends)
+
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        return self._run(self.forward, x, self.domain, self.codomain)
+        y, log_det = self._run(self.forward, as_float(x), self.domain, self.codomain)
+        return charts.project(y, self.codomain), log_det
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self._run(self.inverse, y, self.codomain, self.domain)
+        if self.inverse is None:
+            x = self.solve(as_float(y))
+            return x, -self.forward_and_log_det(x)[1]
+        x, log_det = self._run(self.inverse, as_float(y), self.codomain, self.domain)
+        x, penalty = charts.admit(x, self.domain)
+        return x, log_det + penalty
 
     @staticmethod
-    def _shape(fn: Callable, shape: Shape, event_dim: int) -> Shape:
-        cut = len(shape) - event_dim if event_dim else 0
-        if event_dim:
-            autodiff.require_small(math.prod(shape[cut:]))
+    def _shape(fn: Callable, shape: Shape, support: Constraint) -> Shape:
+        cut = len(shape) - support.event_dim if support.event_dim else 0
+        if support.event_dim:
+            autodiff.require_small(charts.dimension([support], [shape[cut:]]))
         return shape[:cut] + jax.eval_shape(lambda: fn(jnp.zeros(shape[cut:]))).shape
 
     def forward_shape(self, shape: Shape) -> Shape:
-        return self._shape(self.forward, shape, self.domain.event_dim)
+        return self._shape(self.forward, shape, self.domain)
 
     def inverse_shape(self, shape: Shape) -> Shape:
-        return self._shape(self.inverse, shape, self.codomain.event_dim)
+        return self._shape(self.inverse or self.forward, shape, self.codomain)
+
+
+def limit_at(fn: Callable, end: Array, shape: Shape) -> Array:
+    """Where an elementwise `fn` takes an end of its domain. `x / (1 + x)` is NaN at infinity."""
+    end = jnp.broadcast_to(as_float(end), shape)
+    image = fn(end)
+    if not is_traced(image) and not np.isnan(image).any():
+        return image
+    far, farther = (
+        jax.lax.stop_gradient(fn(jnp.where(jnp.isinf(end), jnp.sign(end) * size, end)))
+        for size in (1e10, 1e12)
+    )
+    settled = jnp.abs(farther - far) <= 1e-6 * jnp.abs(far)
+    limit = jnp.where(settled, farther, jnp.sign(farther - far) * jnp.inf)
+    return jnp.where(jnp.isnan(image), limit, image)
 
 
 def _compact(end: Array) -> Array:
     """Ends at zero or infinity stay put whatever latents the map closes over."""
     values = np.unique(end)
     return float(values[0]) if values.size == 1 and values[0] in (0, -math.inf, math.inf) else end
-
-
-def _chart(support: Constraint) -> Transform:
-    return free_map(support if supports.ends(support) is None else constraints.real)
-
-
-class Joint(Record):
-    """One map over several sites: `forward(a, b) -> (u, v)`, and `inverse(u, v) -> (a, b)`.
-
-    The new sites are called `names`. They are real, unless `supports` gives one for each.
-    """
-
-    supports: tuple[Constraint, ...]
-    forward: Callable = static()
-    inverse: Callable = static()
-    names: tuple[str, ...] = static()
-
-    def __init__(
-        self,
-        forward: Callable,
-        inverse: Callable,
-        *,
-        names: Sequence[str],
-        supports: Sequence[Constraint] | None = None,
-    ) -> None:
-        if isinstance(names, str) or not names or len(set(names)) < len(names):
-            raise ReparamError(f"Joint was given names={names!r}. Pass a tuple of distinct names.")
-        sets = (constraints.real,) * len(names) if supports is None else supports
-        if not isinstance(sets, Sequence) or len(sets) != len(names):
-            raise ReparamError(f"Joint has {len(names)} new sites. Pass one support for each.")
-        _require("Joint", (forward, inverse), sets)
-        self._set(forward=forward, inverse=inverse, names=tuple(names), supports=tuple(sets))
-
-    def to_coordinates(self, *values: Array) -> list[Array]:
-        """`forward`, as a list of arrays."""
-        return _as_list(self.forward(*values))
-
-    def to_values(self, *coordinates: Array) -> list[Array]:
-        """`inverse`, as a list of arrays."""
-        return _as_list(self.inverse(*coordinates))
-
-
-def _as_list(result: Any) -> list[Array]:
-    return [as_float(part) for part in (result if isinstance(result, tuple | list) else [result])]

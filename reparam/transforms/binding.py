@@ -12,8 +12,8 @@ from numpyro.distributions.constraints import Constraint
 
 from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_constant, is_traced
-from reparam.transforms import checks, supports
-from reparam.transforms.base import Site, Transform, as_float
+from reparam.transforms import charts, checks, supports
+from reparam.transforms.base import Bound, Site, Transform, as_float
 from reparam.transforms.scalar import Affine, Log
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
@@ -22,12 +22,10 @@ from reparam.transforms.unconstrain import free_map
 _PASSED: weakref.WeakKeyDictionary[Transform, set] = weakref.WeakKeyDictionary()
 
 
-class Restricted(Transform):
+class Restricted(Bound):
     """An elementwise transform on a part of its domain, with the image of that part."""
 
     transform: Transform
-    source: Constraint
-    target: Constraint
     direction: Array
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
@@ -36,15 +34,14 @@ class Restricted(Transform):
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         x, log_det = self.transform.inverse_and_log_det(y)
         ends = supports.ends(self.source)
-        return (x if ends is None else supports.keep_inside(x, *ends)), log_det
+        if ends is None or self.trusted:
+            return (x if ends is None else supports.keep_inside(x, *ends)), log_det
+        x, penalty = charts.admit(x, self.source)
+        return x, log_det + penalty
 
     @property
-    def domain(self) -> Constraint:
-        return self.source
-
-    @property
-    def codomain(self) -> Constraint:
-        return self.target
+    def trusted(self) -> bool:
+        return self.transform.trusted
 
     @property
     def sign(self) -> Array:
@@ -102,7 +99,7 @@ def _image_of_end(layer: Transform, end: Array, side: int, sign: Array, shape: S
 def _restrict(layer: Transform, site: Site) -> Transform:
     support, shape = supports.elementwise(site.support), site.shape[site.enumerated :]
     if isinstance(layer, Log) and support is constraints.positive_ordered_vector:
-        return Restricted(layer, support, constraints.ordered_vector, 1)
+        return Restricted(support, constraints.ordered_vector, layer, 1)
     ends, edges = supports.ends(support), supports.ends(layer.domain)
     if ends is None or edges is None or layer.domain.event_dim:
         raise _mismatch(layer, support)
@@ -116,7 +113,7 @@ def _restrict(layer: Transform, site: Site) -> Transform:
     else:
         low, high = _where(sign > 0, first, second), _where(sign > 0, second, first)
     low, high = (float(e) if is_constant(e) and np.ndim(e) == 0 else e for e in (low, high))
-    return Restricted(layer, support, supports.between(low, high), sign)
+    return Restricted(support, supports.between(low, high), layer, sign)
 
 
 def _check_once(original: Transform, bound: Transform, shape: Shape) -> None:
@@ -144,19 +141,8 @@ def _bind_layer(original: Transform, site: Site, check_all: bool) -> tuple[Trans
     suits = layer.takes_site_support or supports.same(site.support, layer.domain)
     bound = layer if suits else _restrict(layer, site)
     if check_all or not layer.trusted:
-        unrestricted = isinstance(bound, Restricted) and supports.ends(site.support) is not None
-        _check_once(original, _Unclipped(bound) if unrestricted else bound, shape)
+        _check_once(original, bound, shape)
     return bound, result
-
-
-class _Unclipped(Restricted):
-    """Hides no wrong inverse from the checks by moving its results into the support."""
-
-    def __init__(self, restricted: Any) -> None:
-        self._set(**vars(restricted))
-
-    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        return self.transform.inverse_and_log_det(y)
 
 
 def bind(stack: Stack, site: Site, *, check_all: bool = False) -> Stack:
@@ -181,7 +167,10 @@ def check_transform(
 ) -> None:
     """Raise `ReparamError` unless `transform` is a bijection with the right log-determinant.
 
-    It is tested at seeded points of `support` (by default its domain), on values of `shape`.
+    Args:
+        transform: A name, a transform or a list of them.
+        support: Where to test it, at seeded points. By default, on its domain.
+        shape: That of the values. By default each axis has 3 elements.
     """
     stack = Stack(transform)
     if shape is None:

@@ -1,21 +1,28 @@
-"""Numerical checks of users' maps. Each failure is a refusal that gives the reason."""
+"""Checks of users' maps that need no prior. Each failure is a refusal that gives the reason."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
+from reparam.concrete import evaluate
 from reparam.errors import ReparamError
-from reparam.pytree import Array, Shape, is_traced
-from reparam.transforms import autodiff, supports
+from reparam.pytree import Array, Shape
+from reparam.transforms import autodiff, charts, supports
 from reparam.transforms.base import Transform
+from reparam.transforms.bijection import Bijection, limit_at
+from reparam.transforms.round_trips import Pair, Trip, by_point, log_dets, round_trip, rows_for
 from reparam.transforms.unconstrain import free_map
 
-_SPREADS = (0.3, 0.7, 1.0, 1.5, 2.0, 2.5)
+# Half of the points are near the centre of the unconstrained space, where formulas keep their
+# digits. The others reach sizes of 1e-10 and 1e10, and test only supports and direction.
+_POINTS, _NEAR, _FAR = 128, 2.5, 23.0
 
 
 @contextmanager
@@ -32,72 +39,17 @@ def running(label: str) -> Iterator[None]:
         ) from error
 
 
-def points(support: Constraint, shape: Shape, spread: float, rng: np.random.Generator) -> Array:
-    """A random value inside `support`, within `spread` of its centre in free coordinates."""
-    free = free_map(support)
-    return free.inv(jnp.asarray(rng.uniform(-spread, spread, free.forward_shape(shape))))
-
-
-def needs_run_time(fn: autodiff.Map, sets: Sequence[Constraint], shapes: Sequence[Shape]) -> bool:
-    """Whether a map closes over traced latents. It is then checked when a sampler starts."""
-    rng = np.random.default_rng(0)
-    return is_traced(sets) or is_traced(
-        fn(*(points(*pair, 1.0, rng) for pair in zip(sets, shapes)))
-    )
-
-
-def _spreads(size: int) -> list[float]:
-    return list(_SPREADS) * (4 if size < 4 else 1) if size < 1000 else [0.7, 2.5]
-
-
-def _flat(arrays: Sequence[Array], axes: int) -> np.ndarray:
-    parts = [np.asarray(a, float).reshape((*np.shape(a)[:axes], -1)) for a in arrays]
-    return np.concatenate(parts, -1)
-
-
-def round_trip(label: str, there: autodiff.Map, back: autodiff.Map, x: Sequence[Array]) -> None:
-    """Refuse a pair of functions unless `back` undoes `there` at `x`."""
-    y = there(*x)
-    again = back(*y)
-    if [np.shape(a) for a in again] != [np.shape(a) for a in x]:
-        raise ReparamError(
-            f"a round trip through {label} turns the shapes {[np.shape(a) for a in x]} into "
-            f"{[np.shape(a) for a in again]}. Return one array for each site, in its shape."
-        )
-    start, middle, end = _flat(x, 0), _flat(y, 0), _flat(again, 0)
-    eps = max(jnp.finfo(a.dtype).eps for a in y)
-    error = np.abs(end - start)
-    allowed = 10 * math.sqrt(eps) * (np.abs(start) + 0.01)
-    if np.all(error <= allowed):
-        return
-    # A map that flattens out loses digits honestly: see how far rounding alone moves the result.
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
-        nudged = [a * (1 + 8 * eps * rng.choice([-1.0, 1.0], a.shape)).astype(a.dtype) for a in y]
-        with np.errstate(invalid="ignore"):
-            allowed = allowed + np.nan_to_num(np.abs(_flat(back(*nudged), 0) - end), nan=np.inf)
-    with np.errstate(invalid="ignore"):
-        wrong = ~(error <= allowed) & ~np.isinf(end) & ~np.isinf(middle).any()
-    if wrong.any():
-        i = int(np.argmax(wrong))
-        raise ReparamError(
-            f"the round trip through {label} takes {start[i]:.4g} to {end[i]:.4g}. The map is not "
-            "one-to-one on this support, the inverse is wrong, or the declared supports do not "
-            "fit. Correct the inverse, or declare supports that it maps onto each other."
-        )
-
-
-def _require_full_rank(label: str, blocks: np.ndarray) -> None:
-    eps = np.finfo(blocks.dtype).eps
-    blocks = blocks[np.isfinite(blocks).all((-2, -1))].astype(float)[:256]
-    for axis in (-1, -2):
-        blocks = blocks / np.maximum(np.abs(blocks).max(axis, keepdims=True), 1e-300)
-    singular = np.linalg.svd(blocks, compute_uv=False)
-    if len(blocks) and np.mean(singular[:, -1] <= 4 * eps * singular[:, 0]) > 0.5:
-        raise ReparamError(
-            f"{label} collapses a dimension: its Jacobian has deficient rank, so it is not "
-            "one-to-one and the result has no density. Add an output that keeps what is lost."
-        )
+def _points(support: Constraint, shape: Shape, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` unconstrained points near the centre, and then as many far from it."""
+    free_shape = free_map(support).forward_shape(shape)
+    near, far = rng.uniform(-1, 1, (2, count, *free_shape))
+    if supports.ends(support) is None:
+        # A large matrix with entries of this size would be all but singular.
+        return np.concatenate([near, far]) * _NEAR / shape[-1] ** (support.event_dim > 1)
+    far = _FAR * far
+    if supports.is_real(support):
+        far = np.sinh(far)
+    return np.concatenate([_NEAR * near, far])
 
 
 def require_square(label: str, inputs: int, outputs: int) -> None:
@@ -105,124 +57,226 @@ def require_square(label: str, inputs: int, outputs: int) -> None:
     if inputs != outputs:
         raise ReparamError(
             f"{label} maps {inputs} dimensions to {outputs}. A map that collapses or adds a "
-            "dimension has deficient rank and no density. Return as many numbers as it takes."
+            "dimension has deficient rank and no density. Return as many free numbers as it "
+            "takes, and declare any constraint on them, such as a simplex."
         )
 
 
-def require_inside(label: str, values: Sequence[Array], sets: Sequence[Constraint]) -> None:
-    """Refuse values outside the supports that they were declared to have."""
-    for value, support in zip(values, sets):
-        if (ends := supports.ends(support)) is None:
-            outside = ~np.asarray(support(value))
+def _membership(values: list[Array], sets: list[Constraint]) -> list[Array]:
+    def off_set(x: Array, support: Constraint) -> Array:
+        free = free_map(support)
+        # The chart reads only the free entries, so the others show in what comes back.
+        axes = tuple(range(-supports.elementwise(support).event_dim, 0))
+        gap = jnp.abs(free.inv(free(x)) - x).max(axes)
+        return ~(gap <= 10 * math.sqrt(jnp.finfo(x.dtype).eps) * jnp.abs(x).max(axes))
+
+    return [off_set(x, support) for x, support in zip(values, sets)]
+
+
+def require_inside(
+    label: str, values: Sequence[Array], sets: Sequence[Constraint], *, overflow: bool = False
+) -> None:
+    """Refuse values outside their declared supports. With `overflow`, only past an interval."""
+    for value, support in zip(map(np.asarray, values), sets):
+        if (ends := supports.ends(support)) is not None:
+            slack = 64 * np.finfo(value.dtype).eps * np.abs(np.nan_to_num(value).astype(float))
+            outside = (value + slack < np.asarray(ends[0])) | (value - slack > np.asarray(ends[1]))
+            outside |= np.isnan(value) & (not overflow)
         else:
-            slack = 1e-5 * np.abs(np.nan_to_num(np.asarray(value, float)))
-            outside = ~np.asarray((value + slack >= ends[0]) & (value - slack <= ends[1]))
+            outside = np.array(False) if overflow else evaluate(_membership, [value], [support])[0]
         if outside.any():
+            shown = np.array2string(value[outside][0], precision=4, threshold=9).replace("\n", "")
             raise ReparamError(
-                f"{label} gives {np.asarray(value)[outside].flat[0]:.4g}, outside the support "
-                f"{supports.describe(support)}. Declare supports that it maps onto each other "
-                "(domain= and codomain=, or a Joint's supports=), or change the map."
+                f"{label} gives {shown}, outside the support {supports.describe(support)}. "
+                "Declare supports that it maps onto each other (domain= and codomain=, or a "
+                "Joint's supports=), or change the map."
             )
 
 
-def check_pair(
-    label: str,
-    maps: tuple[autodiff.Map, autodiff.Map],
-    sets: tuple[Sequence[Constraint] | None, Sequence[Constraint]],
-    shapes: tuple[Sequence[Shape], Sequence[Shape]],
-) -> int:
-    """Check that two functions map two supports onto each other; count their separate axes.
+def not_undone(pair: Pair, trip: Trip, wrong: np.ndarray) -> ReparamError:
+    """The refusal for a trip that is `wrong`, by point and unconstrained coordinate."""
+    row = int(np.argmax(wrong.any(1)))
+    x, returned = by_point(trip.x)[row], by_point(trip.returned)[row]
+    with np.errstate(all="ignore"):
+        moved = np.nan_to_num(np.abs(returned - x) / (np.abs(x) + np.abs(returned)), nan=0.0)
+    i = int(np.argmax(wrong[row] if len(x) == wrong.shape[1] else moved + np.isnan(returned)))
+    return ReparamError(
+        f"the round trip through {pair.label} takes {x[i]:.6g} to {returned[i]:.6g}. The map is "
+        "not one-to-one on this support, the inverse is wrong, or the declared supports do not "
+        "fit. Correct the inverse, or declare supports that it maps onto each other."
+    )
 
-    The first supports are None where they move with the values, and cannot be tested here.
+
+def _separate_axes(pair: Pair, x: list[Array]) -> Array:
+    return charts.Charted(pair.there, x, pair.sources, pair.targets).separate_axes()
+
+
+def separate_axes(pair: Pair, trip: Trip, row: int = 0) -> int:
+    """How many leading axes list elements that the map treats separately, at one point."""
+    if not all(np.ndim(a[row]) for a in (*trip.x, *trip.y)):
+        return 0
+    return int(evaluate(_separate_axes, pair, [x[row] for x in trip.x]))
+
+
+def _blocks(pair: Pair, x: list[Array], axes: int) -> Array | None:
+    charted = charts.Charted(pair.there, x, pair.sources, pair.targets)
+    if not 1 < autodiff.block_size(charted.point, axes) <= autodiff.DENSE_LIMIT:
+        return None
+    return autodiff.jacobian(charted, charted.point, axes)[1]
+
+
+def _require_full_rank(pair: Pair, trip: Trip, row: int) -> None:
+    axes = separate_axes(pair, trip, row)
+    blocks = evaluate(partial(_blocks, axes=axes), pair, [x[row] for x in trip.x])
+    if blocks is None:
+        return
+    eps = np.finfo(blocks.dtype).eps
+    blocks = blocks[np.isfinite(blocks).all((-2, -1))].astype(float)[:256]
+    for axis in (-1, -2):
+        blocks = blocks / np.maximum(np.abs(blocks).max(axis, keepdims=True), 1e-300)
+    singular = np.linalg.svd(blocks, compute_uv=False)
+    if len(blocks) and np.mean(singular[:, -1] <= 4 * eps * singular[:, 0]) > 0.5:
+        raise ReparamError(
+            f"{pair.label} collapses a dimension: its Jacobian has deficient rank, so it is not "
+            "one-to-one and the result has no density. Add an output that keeps what is lost."
+        )
+
+
+def require_undone(pair: Pair, trip: Trip, points: Sequence[np.ndarray]) -> None:
+    """Refuse a trip from `points` that rounding does not explain, or that leaves the targets."""
+    tolerance = 10 * math.sqrt(np.finfo(trip.x[0].dtype).eps)
+    rounding = by_point(trip.map_rounding) + by_point(trip.own_rounding)
+    # A NaN would excuse itself through `rounding`.
+    wrong = by_point(trip.error) > tolerance * (1 + np.abs(by_point(points))) + 16 * rounding
+    wrong |= np.isnan(by_point(trip.returned)).any(1, keepdims=True)
+    wrong &= ~np.isinf(by_point([*trip.y, *trip.returned])).any(1, keepdims=True)
+    if wrong.any() and not pair.backwards:
+        _require_full_rank(pair, trip, int(np.argmax(wrong.any(1))))
+    require_inside(pair.label, trip.y, pair.targets)
+    if wrong.any():
+        require_inside(pair.reverse.label, trip.returned, pair.sources, overflow=True)
+        raise not_undone(pair, trip, wrong)
+
+
+def check_side(pair: Pair, shapes: Sequence[Shape]) -> Trip | None:
+    """Check that a map takes its sources into its targets, and comes back.
+
+    Returns the trip, whose first half is near the centre; or None, if the map closes over traced
+    latents. It is then checked when a sampler starts.
     """
-    rng = np.random.default_rng(0)
-    size = sum(map(math.prod, shapes[0]))
-    axes = None
-    for side in (0, 1):
-        own, other = sets[side], sets[1 - side]
-        if own is None:
-            continue
-        there, back = maps[side], maps[1 - side]
-        for spread in _spreads(size):
-            x = [points(s, shape, spread, rng) for s, shape in zip(own, shapes[side])]
-            if axes is None:
-                axes = autodiff.separate_axes(there, x)
-                full = all(supports.ends(s) is not None for s in (*own, *(other or ())))
-                if full and autodiff.block_size(x, axes) <= autodiff.DENSE_LIMIT:
-                    _require_full_rank(label, np.asarray(autodiff.jacobian(there, x, axes)[1]))
-            if other is not None:
-                require_inside(f"the inverse of {label}" if side else label, there(*x), other)
-            round_trip(label, there, back, x)
-    return axes or 0
+    rng, count = np.random.default_rng(0), rows_for(shapes, _POINTS) // 2
+    points = [_points(s, shape, count, rng) for s, shape in zip(pair.sources, shapes)]
+    if (trip := round_trip(pair, points)) is None:
+        return None
+    if isinstance(pair.map, Transform) and not pair.backwards and not pair.map.domain.event_dim:
+        _require_elementwise(pair, trip)
+    near = Trip(*([a[:count] for a in field] for field in trip))
+    require_undone(pair, near, [t[:count] for t in points])
+    require_inside(pair.label, trip.y, pair.targets, overflow=True)
+    return trip
 
 
 def check_layer(layer: Transform, shape: Shape) -> bool:
     """Check one layer between its own domain and codomain. Says if that was possible yet."""
-    label, event_dim = layer.label, layer.domain.event_dim
+    event_dim = layer.domain.event_dim
     shape = shape[len(shape) - event_dim :] if event_dim else shape
-    before, after = free_map(layer.domain), free_map(layer.codomain)
+    pair = Pair(layer, (layer.domain,), (layer.codomain,), layer.label)
     result = layer.forward_shape(shape)
-    size = math.prod(before.forward_shape(shape))
-    require_square(label, size, math.prod(after.forward_shape(result)))
-    if needs_run_time(lambda x: [layer(x)], [layer.domain], [shape]) or is_traced(layer.codomain):
+    size = charts.dimension([layer.domain], [shape])
+    require_square(layer.label, size, charts.dimension([layer.codomain], [result]))
+    if (trip := check_side(pair, [shape])) is None:
         return False
-    maps = (lambda x: [layer(x)], lambda y: [layer.inv(y)])
-    if event_dim == 0:
-        _require_monotone(layer, shape)
-    check_pair(label, maps, ([layer.domain], [layer.codomain]), ([shape], [result]))
-    if event_dim and size > autodiff.DENSE_LIMIT:
-        return True
-    rng = np.random.default_rng(1)
-    for spread in _spreads(size)[:6]:
-        x = points(layer.domain, shape, spread, rng)
-        y, claimed = layer.forward_and_log_det(x)
-        if event_dim == 0:
-            true = autodiff.value_and_log_det(maps[0], [x], len(shape))[1]
-        else:
-            u, into = before.forward_and_log_det(x)
-            true = autodiff.value_and_log_det(lambda u: [after(layer(before.inv(u)))], [u], 0)[1]
-            true = true + into.sum() - after.forward_and_log_det(y)[1].sum()
-        for given in (claimed, -layer.inverse_and_log_det(y)[1]):
-            _require_log_det(label, np.asarray(given), np.asarray(true))
+    reverse = check_side(pair.reverse, [result])
+    if reverse is not None and not event_dim and np.isnan(reverse.y[0]).any():
+        _require_reached(layer, reverse.x[0], np.isnan(reverse.y[0]))
+    if not isinstance(layer, Bijection) and (not event_dim or size <= autodiff.DENSE_LIMIT):
+        rows = slice(min(len(trip.x[0]) // 2, 6 if event_dim else _POINTS))
+        rounding = by_point(trip.map_rounding)[rows]
+        require_log_det(layer, trip.x[0][rows], rounding)
     return True
 
 
-def _require_monotone(layer: Transform, shape: Shape) -> None:
-    rng = np.random.default_rng(2)
-    x = points(layer.domain, shape, 1.0, rng)
-    if autodiff.separate_axes(lambda x: [layer(x)], [x]) < len(shape):
+def check_joint(
+    pair: Pair, shapes: Sequence[Shape], new_shapes: Sequence[Shape], *, moving: bool
+) -> int | None:
+    """Check a map of several sites, and count its separate axes. None if that must wait.
+
+    Sources that are `moving` with the values cannot be tested here, but only by `check_point`.
+    """
+    sizes = charts.dimension(pair.sources, shapes), charts.dimension(pair.targets, new_shapes)
+    require_square(pair.label, *sizes)
+    if moving:
+        unbounded = (constraints.real if supports.ends(s) else s for s in pair.sources)
+        pair = pair.replace(sources=tuple(unbounded))
+    elif check_side(pair, shapes) is None:
+        return None
+    trip = check_side(pair.reverse, new_shapes)
+    return None if trip is None else separate_axes(pair.reverse, trip)
+
+
+def check_point(pair: Pair, values: Sequence[Array]) -> None:
+    """Check the round trip from one set of values."""
+    points = [np.asarray(free_map(s)(x))[None] for s, x in zip(pair.sources, values)]
+    with running(pair.label):
+        if np.isfinite(by_point(points)).all() and (trip := round_trip(pair, points)):
+            require_undone(pair, trip, points)
+
+
+def _require_reached(layer: Transform, y: np.ndarray, undefined: np.ndarray) -> None:
+    """Refuse a codomain that goes on past the image, to where the inverse is `undefined`."""
+    ends = [np.asarray(limit_at(layer, e, y.shape[1:])) for e in supports.ends(layer.domain) or ()]
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    beyond = undefined & ((y < low) | (y > high))
+    if beyond.any():
         raise ReparamError(
-            f"{layer.label} is declared elementwise, but it mixes elements. Give it a vector "
+            f"{layer.label} never reaches {y[beyond][0]:.4g}, so its image is not the declared "
+            f"{supports.describe(layer.codomain)}. Declare "
+            f"{supports.describe(supports.between(low, high))}, or leave the codomain out."
+        )
+
+
+def _slopes(pair: Pair, x: Array) -> Array:
+    return jax.vmap(lambda x: jax.jvp(pair.there, (x,), (jnp.ones_like(x),))[1][0])(x)
+
+
+def _require_elementwise(pair: Pair, trip: Trip) -> None:
+    x, y = trip.x[0], trip.y[0]
+    if separate_axes(pair, trip) < x.ndim - 1:
+        raise ReparamError(
+            f"{pair.label} is declared elementwise, but it mixes elements. Give it a vector "
             "domain and codomain, such as constraints.real_vector."
         )
-    signs: set[float] = set()
-    far = (10.0, 100.0, 1000.0) if supports.is_real(layer.domain) else (4.0, 8.0)
-    reference = np.sign(jax.jvp(layer, (x,), (jnp.ones_like(x),))[1])
-    for spread in (1.0, 3.0, *far) * (8 if x.size < 16 else 1):
-        x = points(layer.domain, shape, spread, rng)
-        slope = np.nan_to_num(jax.jvp(layer, (x,), (jnp.ones_like(x),))[1])
-        signs.update(np.unique(np.sign(slope) * (np.abs(slope) > 1e-6) * reference))
-    if {-1, 1} <= signs:
+    with np.errstate(all="ignore"):
+        # Far out, a slope that is within rounding error of zero may have either sign.
+        slope = evaluate(_slopes, pair, x)
+        clear = np.abs(slope * x) > 1e-3 * np.abs(y)
+    if np.any((clear & (slope > 0)).any(0) & (clear & (slope < 0)).any(0)):
         raise ReparamError(
-            f"{layer.label} is not one-to-one on {supports.describe(layer.domain)}: it both "
+            f"{pair.label} is not one-to-one on {supports.describe(pair.sources[0])}: it both "
             "rises and falls. For a density, declare its branches with reparam.Branches."
         )
 
 
-def _require_log_det(label: str, given: np.ndarray, true: np.ndarray) -> None:
-    if given.shape != true.shape:
-        raise ReparamError(
-            f"the log-determinant of {label} has shape {given.shape} and should have "
-            f"{true.shape}. Sum it over the domain's event dimensions, and no others."
-        )
-    tolerance = 10 * math.sqrt(np.finfo(true.dtype).eps)
-    # Where the map is nearly flat, rounding swamps the comparison.
-    wrong = ~np.isclose(given, true, rtol=tolerance, atol=tolerance) & (true > math.log(tolerance))
-    if wrong.any() or (true.ndim == 0 and not np.isclose(given, true, rtol=0.05, atol=0.05)):
-        i = int(np.argmax(wrong))
-        got, right = given.flat[i], true.flat[i]
-        fix = "Its sign is wrong: flip it" if np.isclose(got, -right, 0.01) else "Correct it"
-        raise ReparamError(
-            f"the log-determinant of {label} is {got:.4g} where autodiff gives {right:.4g}. "
-            f"{fix}, or use reparam.Bijection, which computes it."
-        )
+def require_log_det(transform: Transform, x: np.ndarray, slack: np.ndarray) -> None:
+    """Refuse log-determinants that differ from autodiff's at these points.
+
+    `slack` is the relative rounding error in each element, which autodiff suffers from too.
+    """
+    *claims, true = log_dets(transform, x)
+    for given in claims:
+        if given.shape != true.shape:
+            raise ReparamError(
+                f"the log-determinant of {transform.label} has shape {given.shape[1:]} and should "
+                f"have {true.shape[1:]}. Sum it over the domain's event dimensions, and no others."
+            )
+        tolerance = 10 * math.sqrt(np.finfo(true.dtype).eps) * (1 + np.abs(true))
+        with np.errstate(all="ignore"):
+            allowed = tolerance + 16 * slack.reshape(*true.shape, -1).sum(-1)
+            wrong = ~(np.abs(given - true) <= allowed) & (allowed < 1) & ~np.isinf(given)
+        if wrong.any():
+            got, right = given[wrong][0], true[wrong][0]
+            fix = "Its sign is wrong: flip it" if np.isclose(got, -right, 0.01) else "Correct it"
+            raise ReparamError(
+                f"the log-determinant of {transform.label} is {got:.4g} where autodiff gives "
+                f"{right:.4g}. {fix}, or use reparam.Bijection, which computes it."
+            )

@@ -44,20 +44,23 @@ def _sign(x: Array) -> Array:
     return np.sign(x) if is_constant(x) else jnp.sign(x)
 
 
-def _require_nonzero(value: Array, what: str) -> None:
+def require_nonzero(value: Array, what: str) -> None:
+    """Refuse a parameter that would make a map constant."""
     if not is_traced(value) and not np.all(np.isfinite(value) & (np.asarray(value) != 0)):
         raise ReparamError(
             f"{what} is zero or not finite, so the map is not one-to-one. Use a nonzero number."
         )
 
 
-def _as_parameter(value: Any) -> Array:
+def as_parameter(value: Any) -> Array:
+    """`value` as floats. Constants stay out of JAX, where they would pass for latents."""
     if isinstance(value, jax.Array):
         return as_float(value)
     return np.asarray(value, float) if np.ndim(value) else float(value)
 
 
-def _show(*values: Array) -> str:
+def show_parameters(*values: Array) -> str:
+    """Parameters, for a label."""
     return ", ".join("..." if is_traced(v) or np.ndim(v) else f"{float(v):.4g}" for v in values)
 
 
@@ -138,7 +141,7 @@ class Logit(Transform, tag="Logit"):
         low, high = low if self.low is None else self.low, high if self.high is None else self.high
         if any(not is_traced(end) and np.any(np.isinf(end)) for end in (low, high)):
             raise ReparamError(
-                f"Logit needs a support with two bounds, but found "
+                f"{self.label} needs a support with two bounds, but found "
                 f"{supports.describe(site.support)}. Use 'unconstrain', which suits any support."
             )
         return self.replace(low=low, high=high)
@@ -209,8 +212,8 @@ class Affine(Transform, tag="Affine"):
     suffix = "affine"
 
     def __post_init__(self) -> None:
-        self._set(loc=_as_parameter(self.loc), scale=_as_parameter(self.scale))
-        _require_nonzero(self.scale, "Affine's scale")
+        self._set(loc=as_parameter(self.loc), scale=as_parameter(self.scale))
+        require_nonzero(self.scale, "Affine's scale")
 
     @property
     def sign(self) -> Array:
@@ -218,7 +221,7 @@ class Affine(Transform, tag="Affine"):
 
     @property
     def label(self) -> str:
-        return f"Affine({_show(self.loc, self.scale)})"
+        return f"Affine({show_parameters(self.loc, self.scale)})"
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         y = self.loc + self.scale * x
@@ -251,8 +254,8 @@ class Power(Transform, tag="Power"):
     codomain = constraints.positive
 
     def __post_init__(self) -> None:
-        self._set(exponent=_as_parameter(self.exponent))
-        _require_nonzero(self.exponent, "Power's exponent")
+        self._set(exponent=as_parameter(self.exponent))
+        require_nonzero(self.exponent, "Power's exponent")
 
     @property
     def sign(self) -> Array:
@@ -260,7 +263,7 @@ class Power(Transform, tag="Power"):
 
     @property
     def label(self) -> str:
-        return f"Power({_show(self.exponent)})" if type(self) is Power else super().label
+        return f"Power({show_parameters(self.exponent)})" if type(self) is Power else super().label
 
     @staticmethod
     def _raise(x: Array, exponent: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from reparam.transforms.base import Site, Transform
 from reparam.transforms.scalar import Log, Logit, finite_exp
 
 
-class Unconstrain(Transform):
+class Unconstrain(Transform, tag="Unconstrain"):
     """The coordinate that NumPyro's NUTS would use: log, logit, stick-breaking, and so on."""
 
     support: Constraint = field(default_factory=lambda: constraints.real)

@@ -1,20 +1,14 @@
-"""An angle, sampled on the whole line so that it has no cut.
+"""An angle, unwrapped around its mean direction. `transforms.circular` says why that is exact."""
 
-No bijection takes a line to a circle. Instead `w` has the density `p(center + w) h(w)`, where `p`
-is periodic and the shifts of the window `h` by whole turns telescope to 1. Wrapping `center + w`
-then gives exactly `p`, for any center. The window makes the density proper.
-"""
-
-import math
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from jax.nn import log_sigmoid
 
 from reparam.pytree import Array
-from reparam.target.latents import Moved, wrap
+from reparam.target.latents import Moved
 from reparam.target.structure import SiteInfo, Structure
+from reparam.transforms.circular import log_window, wrap
 from reparam.transport.block import Block, Given, Parts
 
 # The width of the window's edges. A turn away from the center, its height is exp(-pi / 0.4).
@@ -22,7 +16,7 @@ _EDGE = 0.4
 
 
 class Angle(Block, tag="Angle"):
-    """The window is `sigmoid((w + pi) / edge) - sigmoid((w - pi) / edge)`."""
+    """One turn is enough for the window, since it is centred on the draws."""
 
     center: Array
 
@@ -35,9 +29,7 @@ class Angle(Block, tag="Angle"):
         return cls(name, np.zeros(structure.sites[name].free_shape))
 
     def move(self, w: Array, given: Given) -> Moved:
-        edges = log_sigmoid((math.pi + w) / _EDGE) + log_sigmoid((math.pi - w) / _EDGE)
-        log_window = edges + math.log1p(-math.exp(-2 * math.pi / _EDGE))
-        return Moved(given.at_step(self.center) + w, log_window)
+        return Moved(given.at_step(self.center) + w, log_window(w, 1, _EDGE))
 
     def standardize(self, u: Array, given: Given) -> Array:
         return wrap(u - given.at_step(self.center))

@@ -103,7 +103,7 @@ class Probe:
         if sum(self.sizes[name] for name in block.inputs) > _ALWAYS_DENSE:
             free = self.layout.split(jnp.asarray(self.draw(1)[0]))
             inputs = [free[name] for name in block.inputs]
-            axes = autodiff.separate_axes(jax.jit(restricted(free)), inputs)
+            axes = int(autodiff.separate_axes(jax.jit(restricted(free)), inputs))
             if autodiff.block_size(inputs, axes) > autodiff.DENSE_LIMIT:
                 return None
 

@@ -1,0 +1,75 @@
+"""Aitchison's log-ratio coordinates of a simplex."""
+
+import math
+from abc import abstractmethod
+
+import jax.numpy as jnp
+from jax.nn import log_softmax
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import ZeroSumTransform
+
+from reparam.pytree import Array, Shape
+from reparam.transforms.base import Transform
+from reparam.transforms.scalar import finite_exp
+
+
+class LogRatio(Transform):
+    """A linear map of the logarithms of the parts, which ignores their total."""
+
+    domain = constraints.simplex
+    codomain = constraints.real_vector
+
+    @abstractmethod
+    def ratios(self, log_parts: Array) -> Array:
+        """The coordinates. The parts need not sum to 1."""
+
+    @abstractmethod
+    def log_parts(self, y: Array) -> Array:
+        """The logarithms of the parts."""
+
+    def log_volume(self, log_parts: Array) -> float:
+        """log|det| of the map from these coordinates to the additive ones."""
+        return 0.0
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        log_x = jnp.log(x)
+        return self.ratios(log_x), -log_x.sum(-1) - self.log_volume(log_x)
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        log_x = self.log_parts(y)
+        x = finite_exp(log_x)
+        # NumPyro tests a simplex's sum to within 1e-6.
+        return x / x.sum(-1, keepdims=True), log_x.sum(-1) + self.log_volume(log_x)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] + 1)
+
+
+class AdditiveLogRatio(LogRatio, tag="AdditiveLogRatio"):
+    """y[i] = log(x[i] / x[-1]), for all parts but the last."""
+
+    suffix = "alr"
+
+    def ratios(self, log_parts: Array) -> Array:
+        return log_parts[..., :-1] - log_parts[..., -1:]
+
+    def log_parts(self, y: Array) -> Array:
+        return log_softmax(jnp.concatenate([y, jnp.zeros((*y.shape[:-1], 1), y.dtype)], -1))
+
+
+class IsometricLogRatio(LogRatio, tag="IsometricLogRatio"):
+    """The centred logarithms, in the orthonormal basis of NumPyro's `ZeroSumTransform`."""
+
+    suffix = "ilr"
+
+    def ratios(self, log_parts: Array) -> Array:
+        return ZeroSumTransform().inv(log_parts - log_parts.mean(-1, keepdims=True))
+
+    def log_parts(self, y: Array) -> Array:
+        return log_softmax(ZeroSumTransform()(y))
+
+    def log_volume(self, log_parts: Array) -> float:
+        return math.log(log_parts.shape[-1]) / 2

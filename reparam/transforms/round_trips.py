@@ -1,0 +1,156 @@
+"""Sending points through a map and back, and measuring what that does to them."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import optimization_barrier
+from numpyro.distributions.constraints import Constraint
+
+from reparam.concrete import evaluate
+from reparam.errors import ReparamError
+from reparam.pytree import Array, Record, Shape, static
+from reparam.transforms import charts
+from reparam.transforms.base import Transform, as_float, sum_last
+from reparam.transforms.bijection import Bijection
+from reparam.transforms.joint import Joint
+from reparam.transforms.unconstrain import free_map
+
+
+class Pair(Record):
+    """A map with the sets on each side."""
+
+    map: Any
+    sources: tuple[Constraint, ...]
+    targets: tuple[Constraint, ...]
+    name: str = static()
+    backwards: bool = static(default=False)
+
+    @property
+    def label(self) -> str:
+        """What messages call the direction that is taken first."""
+        return f"the inverse of {self.name}" if self.backwards else self.name
+
+    @property
+    def reverse(self) -> "Pair":
+        """The same map, starting from the other side."""
+        return Pair(self.map, self.targets, self.sources, self.name, not self.backwards)
+
+    def _run(self, values: Sequence[Array], *, forward: bool) -> list[Array]:
+        own = self.map
+        if isinstance(own, Joint):
+            return own.to_coordinates(*values) if forward else own.to_values(*values)
+        if not isinstance(own, Bijection):
+            return [own(*values) if forward else own.inv(*values)]
+        # The functions themselves, before any rounding is undone.
+        fn = own.forward if forward else own.inverse or own.solve
+        event_dim = (own.domain if forward else own.codomain).event_dim
+        for _ in range(values[0].ndim - event_dim if event_dim else 0):
+            fn = jax.vmap(fn)
+        return [as_float(fn(*values))]
+
+    def there(self, *values: Array) -> list[Array]:
+        """From the sources to the targets."""
+        return self._run(values, forward=not self.backwards)
+
+    def back(self, *values: Array) -> list[Array]:
+        """From the targets to the sources."""
+        return self._run(values, forward=self.backwards)
+
+
+class Trip(NamedTuple):
+    """Each field has one array per site, whose first axis lists the points.
+
+    Distances are in the unconstrained coordinates of the sources.
+    """
+
+    x: list[np.ndarray]
+    y: list[np.ndarray]
+    returned: list[np.ndarray]
+    error: list[np.ndarray]
+    # How far one rounding error in y, and one in x, moves the point.
+    map_rounding: list[np.ndarray]
+    own_rounding: list[np.ndarray]
+    # How far x is from the point that was asked for.
+    misplaced: list[np.ndarray]
+
+
+def _rounded(values: Sequence[Array]) -> list[Array]:
+    """Each array three times: as it is, and one rounding error to either side."""
+    rng = np.random.default_rng(0)
+    stacks = []
+    for x in values:
+        signs = np.multiply.outer([0, 1, -1], rng.choice([-1, 1], x.shape))
+        stacks.append(x * (1 + jnp.finfo(x.dtype).eps * signs).astype(x.dtype))
+    return stacks
+
+
+def _measure(pair: Pair, points: list[Array]) -> tuple:
+    frees = [free_map(support) for support in pair.sources]
+    # Without the barriers XLA would cancel a log against an exp, overflow and all.
+    x = optimization_barrier([free.inv(t) for free, t in zip(frees, points)])
+    y = optimization_barrier(pair.there(*x))
+    returned = optimization_barrier(jax.vmap(pair.back)(*_rounded(y)))
+    if [a.shape[1:] for a in returned] != [a.shape for a in x]:
+        raise ReparamError(
+            f"a round trip turns the shapes {[a.shape for a in x]} into "
+            f"{[a.shape[1:] for a in returned]}. Return one array for each site, in its shape."
+        )
+    both = [jnp.concatenate(parts) for parts in zip(_rounded(x), returned)]
+    return x, y, [a[0] for a in returned], [jax.vmap(free)(a) for free, a in zip(frees, both)]
+
+
+def _measure_all(pair: Pair, points: list[Array]) -> tuple:
+    return jax.vmap(partial(_measure, pair))(points)
+
+
+def round_trip(pair: Pair, points: Sequence[np.ndarray]) -> Trip | None:
+    """The trip from these unconstrained points, or None if the map closes over traced latents."""
+    dtype = jnp.result_type(float)
+    with np.errstate(all="ignore"):
+        # A name holds parameters, and would keep sites from sharing one program.
+        found = evaluate(_measure_all, pair.replace(name=""), [t.astype(dtype) for t in points])
+        if found is None:
+            return None
+        x, y, returned, free = found
+
+        def distance(origin: int, *others: int) -> list[np.ndarray]:
+            gaps = (np.abs(t[:, others].astype(float) - t[:, [origin]]).max(1) for t in free)
+            return [np.nan_to_num(gap, nan=np.inf, posinf=np.inf) for gap in gaps]
+
+        misplaced = [np.abs(t[:, 0] - asked) for t, asked in zip(free, points)]
+        return Trip(x, y, returned, distance(0, 3), distance(3, 4, 5), distance(0, 1, 2), misplaced)
+
+
+def _log_dets(transform: Transform, x: Array) -> tuple[Array, Array, Array]:
+    def one(x: Array) -> tuple[Array, Array, Array]:
+        y, claimed = transform.forward_and_log_det(x)
+        layers = getattr(transform, "layers", [transform])
+        if any(layer.domain.event_dim for layer in layers):
+            sets = [transform.domain], [transform.codomain]
+            true = charts.Charted(lambda x: [transform(x)], [x], *sets).log_det(0)
+        else:
+            slope = jax.jvp(transform, (x,), (jnp.ones_like(x),))[1]
+            true = sum_last(jnp.log(jnp.abs(slope)), transform.domain.event_dim)
+        return claimed, -transform.inverse_and_log_det(y)[1], true
+
+    return jax.vmap(one)(x)
+
+
+def log_dets(transform: Transform, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """log|det dy/dx| at each point, by the forward method, by the inverse one, and by autodiff."""
+    return evaluate(_log_dets, transform, x)
+
+
+def by_point(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """One row for each point, over all sites."""
+    return np.concatenate([np.reshape(a, (len(a), -1)) for a in arrays], 1, dtype=float)
+
+
+def rows_for(shapes: Sequence[Shape], most: int) -> int:
+    """How many points to try, so that a large site takes little longer than a small one."""
+    return int(np.clip(2**15 // max(sum(map(math.prod, shapes)), 1), 2, most))
