@@ -1,4 +1,4 @@
-"""What `apply` costs: per gradient, to import, and as models grow."""
+"""What `apply` costs: to import, and as models grow."""
 
 import subprocess
 import sys
@@ -9,68 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.nn import log_sigmoid, sigmoid
-from numpyro.distributions import constraints
+from jax.nn import sigmoid
 from numpyro.infer.util import potential_energy
 
 import reparam
 from benchmarks.timing import once, race
+from benchmarks.transforms import gradient
 
-# For each transform: the prior, the new support, the way back, and the log-determinant.
-BY_HAND = {
-    "log": (dist.Gamma(3.0, 2.0), constraints.real, jnp.exp, lambda u: u),
-    "logit": (
-        dist.Beta(2.0, 5.0),
-        constraints.real,
-        sigmoid,
-        lambda u: log_sigmoid(u) + log_sigmoid(-u),
-    ),
-    "precision_to_scale": (
-        dist.Gamma(3.0, 2.0),
-        constraints.positive,
-        lambda s: s**-2,
-        lambda s: jnp.log(2) - 3 * jnp.log(s),
-    ),
-    "non_centered": (
-        dist.Normal(1.0, 2.0),
-        constraints.real,
-        lambda u: 1 + 2 * u,
-        lambda u: jnp.log(2.0),
-    ),
-}
 JOINT = reparam.Joint(
     lambda a, b: (jnp.log(a / b), jnp.log(a + b)),
     lambda u, v: (jnp.exp(v) * sigmoid(u), jnp.exp(v) * sigmoid(-u)),
     names=("u", "v"),
 )
-
-
-def gradient(model):
-    return jax.jit(jax.value_and_grad(partial(potential_energy, model, (), {})))
-
-
-def gradient_ratio(transform, size):
-    prior, support, back, log_det = BY_HAND[transform]
-    rng = np.random.default_rng(0)
-    y, point = rng.normal(size=size), {"u": jnp.asarray(rng.normal(size=size))}
-
-    def natural():
-        with numpyro.plate("i", size):
-            numpyro.sample("y", dist.Normal(numpyro.sample("x", prior)), obs=y)
-
-    def by_hand():
-        with numpyro.plate("i", size):
-            u = numpyro.sample("u", dist.ImproperUniform(support, (), ()))
-            numpyro.factor("prior", prior.log_prob(back(u)) + log_det(u))
-            numpyro.sample("y", dist.Normal(back(u)), obs=y)
-
-    applied = reparam.apply(natural, {"x": reparam.Stack(transform, name="u")})
-    calls = [partial(gradient(model), point) for model in (applied, by_hand)]
-    np.testing.assert_allclose(calls[0]()[0], calls[1]()[0], rtol=1e-3)
-    ours, theirs = race(*calls, seconds=1)
-    print(
-        f"{transform:19} {size:>7,} elements: {1e6 * ours:7.1f} us, {ours / theirs:.2f} times by hand"
-    )
 
 
 def import_time():
@@ -113,9 +63,6 @@ def growth(size):
 
 
 if __name__ == "__main__":
-    for transform in BY_HAND:
-        for size in (10, 100_000):
-            gradient_ratio(transform, size)
     import_time()
     for count in (50, 500):
         tracing(count)

@@ -120,22 +120,39 @@ class Pushforward(Scannable):
         valid = jnp.isfinite(log_det).reshape(jnp.shape(log_det) + (1,) * rest.codomain.event_dim)
         return jnp.where(valid, rest(jax.lax.optimization_barrier(start)), jnp.nan)
 
-    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+    def _off_the_ends(self, value: Array) -> Array:
+        """A value on a closed end has a density, which is taken from just inside it."""
+        ends = supports.ends(self.support)
+        if ends is None or supports.elementwise(self.support) is constraints.positive:
+            return value
+        on_end = (value == ends[0]) | (value == ends[1])
+        return jnp.where(on_end, supports.keep_inside(value, *ends), value)
+
+    def pull_back(self, value: Array) -> tuple[Array, Array]:
+        """The point of `start` that leads to `value`, and log|det| of the way back."""
         value = as_float(value)
+        return self.rest.inverse_and_log_det(
+            value if supports.is_real(self.support) else self._off_the_ends(value)
+        )
+
+    def _inside(self, value: Array) -> Array:
+        return self.support(value) | jnp.isnan(sum_last(value, self.event_dim))
+
+    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+        """`intermediates` may be the result of `pull_back(value)`."""
+        value = safe = as_float(value)
         bounded = not supports.is_real(self.support)
-        if bounded:
-            # Outside the image the inverse may still run, and land on a phantom mode.
-            inside = self.support(value) | jnp.isnan(sum_last(value, self.event_dim))
-            keep = jnp.reshape(inside, jnp.shape(inside) + (1,) * self.event_dim)
-            # A value on a closed end has a density, which is taken from just inside it.
-            is_open = supports.elementwise(self.support) is constraints.positive
-            if not is_open and (ends := supports.ends(self.support)):
-                value = supports.keep_inside(value, *ends)
-            value = jnp.where(keep, value, self.support.feasible_like(keep * value))
-        start, log_det = self.rest.inverse_and_log_det(value)
+        if not intermediates or len(intermediates) < 2:
+            if bounded:
+                # Outside the image the inverse may give NaN, which would reach the gradient.
+                keep = self._inside(value)[(..., *(None,) * self.event_dim)]
+                safe = jnp.where(keep, value, self.support.feasible_like(keep * value))
+            intermediates = self.pull_back(safe)
+        start, log_det = intermediates
         result = sum_last(self.start.log_prob(start), self._absorbed) + log_det
         result = result + jnp.zeros(self.batch_shape, result.dtype)
-        return jnp.where(inside, result, -jnp.inf) if bounded else result
+        # There the inverse may also run, and land on a phantom mode.
+        return jnp.where(self._inside(value), result, -jnp.inf) if bounded else result
 
     def _monotone(self) -> tuple[dist.Distribution, Array]:
         if self.event_dim or any(isinstance(layer, Circular) for layer in self.transform.layers):

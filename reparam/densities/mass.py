@@ -15,12 +15,13 @@ from reparam.densities.law import Pushforward
 from reparam.families.table import family_of, free_location_scale
 from reparam.pytree import Array
 from reparam.transforms import supports
+from reparam.transforms.round_trips import MOST_POINTS
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
 from reparam.transforms.wrappers import unwrap
 
 # Quantiles are taken at these normal scores, which reach tails of 1e-9.
-SCORES = np.linspace(-6, 6, 61)
+SCORES = np.linspace(-6, 6, MOST_POINTS)
 _EDGES = np.sinh(np.linspace(-21, 21, 514))
 _MOST_ZOOMS, _MOST_INTEGRATED, _DRAWS = 16, 64, 16
 # A range wider than this says little about a parameter of ordinary size.

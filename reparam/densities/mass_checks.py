@@ -61,13 +61,14 @@ class MappedPriors(NamedTuple):
             shape = start.shape()
         sets = (supports.elementwise(start.support),), (supports.elementwise(law.support),)
         prior = start.core if isinstance(start, FreeLaw) else start
-        pair = Pair(Stack(layers), *sets, law.transform.label)
+        # A lone layer shares its compiled program with the checks that it has had by itself.
+        pair = Pair(layers[0] if len(layers) == 1 else Stack(layers), *sets, law.transform.label)
         return cls(pair, [law.base_dist if law.is_flat else prior], [shape], elementwise)
 
     @property
     def layers(self) -> list[Transform]:
         """Those of a stack. A `Joint` has none."""
-        return list(getattr(self.pair.map, "layers", ()))
+        return list(Stack(self.pair.map).layers) if isinstance(self.pair.map, Transform) else []
 
     @property
     def trusted(self) -> bool:
@@ -84,7 +85,7 @@ class MappedPriors(NamedTuple):
 def _indices(mapped: MappedPriors) -> tuple[list[np.ndarray], np.ndarray]:
     """For each site, which quantile each element takes at each point; and how far out that is."""
     count, middle = len(SCORES), len(SCORES) // 2
-    rows = rows_for(mapped.shapes, count)
+    rows = rows_for(mapped.shapes)
     shapes = [free_map(s).forward_shape(n) for s, n in zip(mapped.pair.sources, mapped.shapes)]
     if mapped.elementwise:
         index = (np.arange(rows)[:, None] * count // rows + np.arange(math.prod(shapes[0]))) % count

@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import scipy.special
 from jax import random
 from jax.nn import softplus
 from jax.scipy.special import betaln, gammaln
 
-from reparam.pytree import Array, Shape
-from reparam.transforms.base import as_float
+from reparam.pytree import Array, Shape, is_constant
 from reparam.transforms.probit import log_normal
 from reparam.transforms.scalar import LogSoftplus
-from reparam.transforms.unconstrain import stick_offsets
+from reparam.transforms.unconstrain import stick_log_parts, stick_offsets
 
 LogProb = Callable[[Any, Array], Array]
 Sampler = Callable[[Any, Array, Shape], Array]
@@ -85,19 +85,16 @@ def sticks(d: Any) -> tuple[Array, Array, Array]:
     return d.concentration[..., :-1], rest, stick_offsets(rest.shape[-1])
 
 
-def _dirichlet(d: Any, u: Array) -> Array:
-    a, b, offsets = sticks(d)
-    return _logit_beta(u - offsets, a, b).sum(-1)
-
-
 def _draw_dirichlet(d: Any, key: Array, shape: Shape) -> Array:
     a, b, offsets = sticks(d)
     return _draw_logit_beta(key, a, b, (*shape, len(offsets))) + offsets
 
 
 def _dirichlet_parts(d: Any, log_parts: Array) -> Array:
-    a = as_float(d.concentration)
-    return (a * log_parts).sum(-1) + gammaln(a.sum(-1)) - gammaln(a).sum(-1)
+    a = d.concentration
+    # XLA would redo a large constant's normalization in every gradient.
+    log_gamma = scipy.special.gammaln if is_constant(a) else gammaln
+    return (a * log_parts).sum(-1) + (log_gamma(a.sum(-1)) - log_gamma(a).sum(-1))
 
 
 def _gompertz(d: Any, u: Array) -> Array:
@@ -116,7 +113,7 @@ log_gamma = partial(_shifted, _log_gamma, _draw_log_gamma)
 logit_beta = partial(_shifted, _logit_beta, _draw_logit_beta)
 normal = partial(_shifted, log_normal, random.normal)
 
-DIRICHLET = FreeFormulas(_dirichlet, _draw_dirichlet)
+DIRICHLET = FreeFormulas(lambda d, u: _dirichlet_parts(d, stick_log_parts(u)), _draw_dirichlet)
 DIRICHLET_PARTS = FreeFormulas(
     _dirichlet_parts,
     lambda d, key, shape: _draw_log_gamma(key, d.concentration, shape + d.event_shape),

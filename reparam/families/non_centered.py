@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
-from numpyro.distributions.transforms import AffineTransform
 
 from reparam.errors import ReparamError
 from reparam.families.scales import Diagonal, Scale, pool
 from reparam.families.table import location_scale
-from reparam.pytree import Array, Shape, is_traced, static
+from reparam.pytree import Array, Shape, is_traced, namespace, static
 from reparam.transforms import supports
 from reparam.transforms.base import Bound, Site, Template, Transform
 from reparam.transforms.scalar import Log, as_parameter, finite_exp
@@ -105,10 +104,30 @@ def require_fits(what: str, parameter: Array, shape: Shape) -> None:
         )
 
 
+class _Shifted(dist.Distribution):
+    """The law of `loc + scale * Z`. Constant parameters cost a gradient nothing but a product."""
+
+    pytree_data_fields = ("standard", "loc", "scale")
+    support = constraints.real
+
+    def __init__(self, standard: dist.Distribution, loc: Array, scale: Array) -> None:
+        self.standard, self.loc, self.scale = standard, loc, scale
+        shape = np.broadcast_shapes(standard.batch_shape, np.shape(loc), np.shape(scale))
+        super().__init__(shape, validate_args=False)
+
+    def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
+        return self.loc + self.scale * self.standard.expand(self.batch_shape).sample(
+            key, sample_shape
+        )
+
+    def log_prob(self, value: Array) -> Array:
+        log_scale = namespace(self.scale).log(abs(self.scale))
+        return self.standard.log_prob((value - self.loc) * (1 / self.scale)) - log_scale
+
+
 def _shifted(standard: dist.Distribution, loc: Array, scale: Array) -> dist.Distribution | None:
-    if standard.event_dim or not supports.is_real(standard.support):
-        return None
-    return dist.TransformedDistribution(standard, AffineTransform(loc, scale), validate_args=False)
+    scalar = not standard.event_dim and supports.is_real(standard.support)
+    return _Shifted(standard, loc, scale) if scalar else None
 
 
 def standardized_law(

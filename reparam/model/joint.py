@@ -142,7 +142,7 @@ class JointRun:
         key = (str((shapes, self.shapes)), described, jnp.result_type(float))
         known = _AXES.setdefault(self.joint, {})
         if key not in known:
-            with checks.running(pair.label), jax.ensure_compile_time_eval():
+            with checks.running(pair.label):
                 axes = checks.check_joint(pair, shapes, self.shapes, moving=self.moving)
             if axes is None:
                 return 0

@@ -63,8 +63,13 @@ def rewrite(
     y = rest.send(new)
     if all(kept) and outside.has(RoundTrips):
         RoundTrips.send(rest, name, msg["name"], law.round_trip(y))
-    drawn = new.get("intermediates") if inner is None and fn is law.base_dist else None
-    make_deterministic(msg, pin.value if pin is not None else drawn[0] if drawn else bound.inv(y))
+    known = new.get("intermediates")
+    if known is not None and not known:
+        # The density reads these, so that a gradient passes through the inverse only once. A draw
+        # from the prior may have left its own value there instead.
+        known.extend(law.pull_back(y))
+    x = known[0] if known and law.starts_at_value and law.base_dist is fn else bound.inv(y)
+    make_deterministic(msg, x if pin is None else pin.value)
     return law
 
 

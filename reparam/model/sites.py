@@ -58,7 +58,7 @@ class Coordinate(NewSite):
         return self.law.transform.inverse_and_log_det(value)[1]
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        exact = self.law.log_prob(value)
+        exact = self.law.log_prob(value, intermediates)
         if self.is_exact:
             return exact
         x, log_dets = self.law.transform.inverse_and_log_dets(value)

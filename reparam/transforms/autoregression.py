@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from numpyro.distributions import biject_to, constraints, transforms
 from numpyro.distributions.constraints import Constraint
 
@@ -31,9 +30,12 @@ def _correlations(coefficients: Array) -> Array:
 
 def _log_det(correlations: Array) -> Array:
     """log|det| of the coefficients by the correlations, as in Jones (1987)."""
-    lag = np.arange(2, correlations.shape[-1] + 1)
-    later = correlations[..., 1:]
-    return (lag // 2 * jnp.log1p(-later) + (lag - 1) // 2 * jnp.log1p(later)).sum(-1)
+    total = jnp.zeros(correlations.shape[:-1], correlations.dtype)
+    for lag in range(2, correlations.shape[-1] + 1):
+        r = correlations[..., lag - 1]
+        total = total + jnp.log(1 - r) if lag % 2 == 0 else total
+        total = total + (lag - 1) // 2 * jnp.log((1 - r) * (1 + r)) if lag > 2 else total
+    return total
 
 
 class Stationary(constraints.ParameterFreeConstraint):

@@ -128,7 +128,9 @@ class Bijection(Transform):
         rises = jnp.where(jnp.isnan(far[1] - far[0]), 0.0, far[1] - far[0])
         sign = jnp.sign(jnp.where(rises == 0, self.forward(near[1]) - self.forward(near[0]), rises))
         sign = jax.lax.stop_gradient(sign)
-        return roots.solve(lambda x: sign * self.forward(x), sign * y, free.inv(0.0), ends)
+        return roots.solve(
+            lambda x: sign * self.forward(x), sign * y, free.inv(0.0), ends, hopeful=True
+        )
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         y, log_det = self._run(self.forward, as_float(x), self.domain, self.codomain)

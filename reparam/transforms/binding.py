@@ -123,7 +123,7 @@ def _check_once(original: Transform, bound: Transform, shape: Shape) -> None:
         passed.add(key)
 
 
-def _bind_layer(original: Transform, site: Site, check_all: bool) -> tuple[Transform, Shape]:
+def _bind_layer(original: Transform, site: Site) -> tuple[Transform, Shape]:
     layer = original.specialize(site)
     shape = site.shape[site.enumerated :]
     if layer.domain.event_dim > len(shape):
@@ -139,10 +139,7 @@ def _bind_layer(original: Transform, site: Site, check_all: bool) -> tuple[Trans
             "site's shape."
         )
     suits = layer.takes_site_support or supports.same(site.support, layer.domain)
-    bound = layer if suits else _restrict(layer, site)
-    if check_all or not layer.trusted:
-        _check_once(original, bound, shape)
-    return bound, result
+    return (layer if suits else _restrict(layer, site)), result
 
 
 def bind(stack: Stack, site: Site, *, check_all: bool = False) -> Stack:
@@ -155,8 +152,11 @@ def bind(stack: Stack, site: Site, *, check_all: bool = False) -> Stack:
     layers = []
     event_dim = site.support.event_dim
     for layer in stack.layers:
-        with checks.running(layer.label), jax.ensure_compile_time_eval():
-            bound, shape = _bind_layer(layer, site, check_all)
+        with checks.running(layer.label):
+            with jax.ensure_compile_time_eval():
+                bound, shape = _bind_layer(layer, site)
+            if check_all or not bound.trusted:
+                _check_once(layer, bound, site.shape[site.enumerated :])
         site = site._replace(support=bound.codomain, shape=shape, earlier=(*site.earlier, bound))
         layers.append(bound)
     return Stack(layers, event_dim=event_dim, name=stack.name)

@@ -17,12 +17,20 @@ from reparam.pytree import Array, Shape
 from reparam.transforms import autodiff, charts, supports
 from reparam.transforms.base import Transform
 from reparam.transforms.bijection import Bijection, limit_at
-from reparam.transforms.round_trips import Pair, Trip, by_point, log_dets, round_trip, rows_for
+from reparam.transforms.round_trips import (
+    MOST_POINTS,
+    Pair,
+    Trip,
+    by_point,
+    log_dets,
+    round_trip,
+    rows_for,
+)
 from reparam.transforms.unconstrain import free_map
 
 # Half of the points are near the centre of the unconstrained space, where formulas keep their
 # digits. The others reach sizes of 1e-10 and 1e10, and test only supports and direction.
-_POINTS, _NEAR, _FAR = 128, 2.5, 23.0
+_NEAR, _FAR = 2.5, 23.0
 
 
 @contextmanager
@@ -164,7 +172,7 @@ def check_side(pair: Pair, shapes: Sequence[Shape]) -> Trip | None:
     Returns the trip, whose first half is near the centre; or None, if the map closes over traced
     latents. It is then checked when a sampler starts.
     """
-    rng, count = np.random.default_rng(0), rows_for(shapes, _POINTS) // 2
+    rng, count = np.random.default_rng(0), rows_for(shapes) // 2
     points = [_points(s, shape, count, rng) for s, shape in zip(pair.sources, shapes)]
     if (trip := round_trip(pair, points)) is None:
         return None
@@ -190,7 +198,7 @@ def check_layer(layer: Transform, shape: Shape) -> bool:
     if reverse is not None and not event_dim and np.isnan(reverse.y[0]).any():
         _require_reached(layer, reverse.x[0], np.isnan(reverse.y[0]))
     if not isinstance(layer, Bijection) and (not event_dim or size <= autodiff.DENSE_LIMIT):
-        rows = slice(min(len(trip.x[0]) // 2, 6 if event_dim else _POINTS))
+        rows = slice(min(len(trip.x[0]) // 2, 6 if event_dim else MOST_POINTS))
         rounding = by_point(trip.map_rounding)[rows]
         require_log_det(layer, trip.x[0][rows], rounding)
     return True
@@ -224,7 +232,8 @@ def check_point(pair: Pair, values: Sequence[Array]) -> None:
 
 def _require_reached(layer: Transform, y: np.ndarray, undefined: np.ndarray) -> None:
     """Refuse a codomain that goes on past the image, to where the inverse is `undefined`."""
-    ends = [np.asarray(limit_at(layer, e, y.shape[1:])) for e in supports.ends(layer.domain) or ()]
+    with jax.ensure_compile_time_eval():
+        ends = [limit_at(layer, end, y.shape[1:]) for end in supports.ends(layer.domain) or ()]
     low, high = np.minimum(*ends), np.maximum(*ends)
     beyond = undefined & ((y < low) | (y > high))
     if beyond.any():
@@ -235,10 +244,6 @@ def _require_reached(layer: Transform, y: np.ndarray, undefined: np.ndarray) -> 
         )
 
 
-def _slopes(pair: Pair, x: Array) -> Array:
-    return jax.vmap(lambda x: jax.jvp(pair.there, (x,), (jnp.ones_like(x),))[1][0])(x)
-
-
 def _require_elementwise(pair: Pair, trip: Trip) -> None:
     x, y = trip.x[0], trip.y[0]
     if separate_axes(pair, trip) < x.ndim - 1:
@@ -246,11 +251,13 @@ def _require_elementwise(pair: Pair, trip: Trip) -> None:
             f"{pair.label} is declared elementwise, but it mixes elements. Give it a vector "
             "domain and codomain, such as constraints.real_vector."
         )
+    y = np.take_along_axis(y, x.argsort(0), 0).astype(float)
     with np.errstate(all="ignore"):
-        # Far out, a slope that is within rounding error of zero may have either sign.
-        slope = evaluate(_slopes, pair, x)
-        clear = np.abs(slope * x) > 1e-3 * np.abs(y)
-    if np.any((clear & (slope > 0)).any(0) & (clear & (slope < 0)).any(0)):
+        # Far out, a formula may have lost most of its digits.
+        rise = np.diff(y, axis=0) / (
+            np.abs(y[1:]) + np.abs(y[:-1]) + np.median(np.abs(np.nan_to_num(y)), 0)
+        )
+    if np.any((rise > 0.01).any(0) & (rise < -0.01).any(0)):
         raise ReparamError(
             f"{pair.label} is not one-to-one on {supports.describe(pair.sources[0])}: it both "
             "rises and falls. For a density, declare its branches with reparam.Branches."

@@ -4,13 +4,12 @@ import math
 from abc import abstractmethod
 
 import jax.numpy as jnp
-from jax.nn import log_softmax
+from jax.nn import log_softmax, softmax
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import ZeroSumTransform
 
 from reparam.pytree import Array, Shape
 from reparam.transforms.base import Transform
-from reparam.transforms.scalar import finite_exp
 
 
 class LogRatio(Transform):
@@ -24,8 +23,12 @@ class LogRatio(Transform):
         """The coordinates. The parts need not sum to 1."""
 
     @abstractmethod
+    def logits(self, y: Array) -> Array:
+        """The logarithms of the parts, up to a constant."""
+
     def log_parts(self, y: Array) -> Array:
         """The logarithms of the parts."""
+        return log_softmax(self.logits(y))
 
     def log_volume(self, log_parts: Array) -> float:
         """log|det| of the map from these coordinates to the additive ones."""
@@ -37,9 +40,8 @@ class LogRatio(Transform):
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         log_x = self.log_parts(y)
-        x = finite_exp(log_x)
-        # NumPyro tests a simplex's sum to within 1e-6.
-        return x / x.sum(-1, keepdims=True), log_x.sum(-1) + self.log_volume(log_x)
+        x = jnp.maximum(softmax(self.logits(y)), jnp.finfo(y.dtype).tiny)
+        return x, log_x.sum(-1) + self.log_volume(log_x)
 
     def forward_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
@@ -56,8 +58,8 @@ class AdditiveLogRatio(LogRatio, tag="AdditiveLogRatio"):
     def ratios(self, log_parts: Array) -> Array:
         return log_parts[..., :-1] - log_parts[..., -1:]
 
-    def log_parts(self, y: Array) -> Array:
-        return log_softmax(jnp.concatenate([y, jnp.zeros((*y.shape[:-1], 1), y.dtype)], -1))
+    def logits(self, y: Array) -> Array:
+        return jnp.concatenate([y, jnp.zeros((*y.shape[:-1], 1), y.dtype)], -1)
 
 
 class IsometricLogRatio(LogRatio, tag="IsometricLogRatio"):
@@ -68,8 +70,8 @@ class IsometricLogRatio(LogRatio, tag="IsometricLogRatio"):
     def ratios(self, log_parts: Array) -> Array:
         return ZeroSumTransform().inv(log_parts - log_parts.mean(-1, keepdims=True))
 
-    def log_parts(self, y: Array) -> Array:
-        return log_softmax(ZeroSumTransform()(y))
+    def logits(self, y: Array) -> Array:
+        return ZeroSumTransform()(y)
 
     def log_volume(self, log_parts: Array) -> float:
         return math.log(log_parts.shape[-1]) / 2

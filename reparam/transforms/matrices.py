@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
@@ -49,7 +50,10 @@ class Linear(VectorTransform, tag="Linear"):
         self._set(matrix=matrix, inverse=inverse, log_det=log_det, name=name)
 
     def _times(self, matrix: Array, x: Array, log_det: Array) -> tuple[Array, Array]:
-        y = jnp.einsum("...ij,...j->...i", jnp.asarray(matrix, x.dtype), x, precision="highest")
+        # A NumPy array would be copied to the device for every gradient.
+        with jax.ensure_compile_time_eval():
+            matrix = jnp.asarray(matrix, x.dtype)
+        y = jnp.einsum("...ij,...j->...i", matrix, x, precision="highest")
         return y, jnp.broadcast_to(jnp.asarray(log_det, x.dtype), y.shape[:-1])
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from reparam.pytree import Array
 
 # Bisection alone would take one step for each bit.
 _STEPS_PER_BIT = 4
+_HOPEFUL_STEPS = 8
 
 
 class _Search(NamedTuple):
@@ -34,18 +35,34 @@ def _halfway(low: Array, high: Array) -> tuple[Array, Array]:
     return jax.lax.bitcast_convert_type(in_order(middle), low.dtype), middle <= a
 
 
+def _newton(residual: Callable, start: Array, close_enough: Array) -> tuple[Array, Array]:
+    """A few steps with no safeguard, and where they have converged."""
+
+    def step(x: Array) -> tuple[Array, Array]:
+        error, slope = jax.jvp(residual, (x,), (jnp.ones_like(x),))
+        rounding = jnp.finfo(x.dtype).eps * jnp.abs(slope * x)
+        return x - error / slope, (jnp.abs(error) <= close_enough + rounding) & jnp.isfinite(
+            rounding
+        )
+
+    x = jax.lax.fori_loop(0, _HOPEFUL_STEPS, lambda _, x: step(x)[0], start, unroll=True)
+    return x, step(x)[1]
+
+
 def solve(
     fn: Callable[[Array], Array],
     target: Array,
     start: Array,
     ends: tuple[Array, Array] = (-jnp.inf, jnp.inf),
     tolerance: float = 0.0,
+    hopeful: bool = False,
 ) -> Array:
     """The point between `ends` where the rising `fn` reaches `target`, with implicit gradients.
 
     Newton's method is used while its steps shrink. Otherwise the bracket is halved in the order
     of the floats, which needs no guess at the scale. One last step follows a residual that is
-    within `tolerance` or rounding error.
+    within `tolerance` or rounding error. If `hopeful`, plain Newton steps are tried first, which
+    pays where `fn` is cheaper than the safeguards.
     """
     info = jnp.finfo(target.dtype)
     zeros = jnp.zeros_like(target)
@@ -53,6 +70,14 @@ def solve(
     close_enough = tolerance + 2 * info.eps * jnp.abs(jax.lax.stop_gradient(target))
 
     def search(residual: Callable, start: Array) -> Array:
+        if not hopeful:
+            return guarded(residual, start, jnp.isnan(close_enough))
+        x, done = _newton(residual, start, close_enough)
+        done = done & (x > low) & (x < high)
+        x = jnp.where(done, x, start)
+        return guarded(residual, x, done)
+
+    def guarded(residual: Callable, first_x: Array, done: Array) -> Array:
         def advance(s: _Search) -> _Search:
             error, slope = jax.jvp(residual, (s.x,), (jnp.ones_like(s.x),))
             # Formulas overflow into NaN only far from the start.
@@ -67,7 +92,7 @@ def solve(
             reach = jnp.where(newton, 0.75 * jnp.abs(step), jnp.inf)
             return _Search(x, low, high, reach, s.done | stop, s.steps + 1)
 
-        first = _Search(start, low, high, zeros + jnp.inf, jnp.isnan(close_enough), jnp.array(0))
+        first = _Search(first_x, low, high, zeros + jnp.inf, done, jnp.array(0))
         most = _STEPS_PER_BIT * info.bits
         last = jax.lax.while_loop(lambda s: ~s.done.all() & (s.steps < most), advance, first)
         return jnp.where(jnp.isnan(close_enough), jnp.nan, last.x)

@@ -20,6 +20,8 @@ from reparam.transforms.bijection import Bijection
 from reparam.transforms.joint import Joint
 from reparam.transforms.unconstrain import free_map
 
+MOST_POINTS = 64
+
 
 class Pair(Record):
     """A map with the sets on each side."""
@@ -151,6 +153,6 @@ def by_point(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.reshape(a, (len(a), -1)) for a in arrays], 1, dtype=float)
 
 
-def rows_for(shapes: Sequence[Shape], most: int) -> int:
+def rows_for(shapes: Sequence[Shape]) -> int:
     """How many points to try, so that a large site takes little longer than a small one."""
-    return int(np.clip(2**15 // max(sum(map(math.prod, shapes)), 1), 2, most))
+    return 2 * int(np.clip(2**14 // max(sum(map(math.prod, shapes)), 1), 1, MOST_POINTS // 2))

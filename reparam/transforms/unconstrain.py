@@ -4,7 +4,7 @@ import math
 from dataclasses import field
 
 import jax.numpy as jnp
-from jax.nn import log_sigmoid
+import numpy as np
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.constraints import Constraint
 
@@ -89,7 +89,18 @@ def free_map(support: Constraint) -> Transform:
 
 def stick_offsets(size: int) -> Array:
     """The shifts that put the centre of a simplex with `size` free coordinates at zero."""
-    return jnp.log(size - jnp.arange(size))
+    return np.log(size - np.arange(size)).astype(jnp.result_type(float))
+
+
+def stick_log_parts(y: Array) -> Array:
+    """The logarithms of the parts, from stick-breaking coordinates."""
+    y = y - stick_offsets(y.shape[-1])
+    # One transcendental serves both the share that is taken and the share that is left.
+    right = y > 0
+    shared = jnp.log1p(jnp.exp(jnp.where(right, -y, y)))
+    taken, left = jnp.where(right, 0, y) - shared, jnp.where(right, -y, 0) - shared
+    zero = jnp.zeros((*y.shape[:-1], 1), y.dtype)
+    return jnp.concatenate([taken, zero], -1) + jnp.concatenate([zero, jnp.cumsum(left, -1)], -1)
 
 
 class _StickBreaking(Transform):
@@ -104,10 +115,7 @@ class _StickBreaking(Transform):
         return y, -jnp.log(x).sum(-1)
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        y = y - stick_offsets(y.shape[-1])
-        zero = jnp.zeros((*y.shape[:-1], 1), y.dtype)
-        taken = jnp.concatenate([log_sigmoid(y), zero], -1)
-        log_x = taken + jnp.concatenate([zero, jnp.cumsum(log_sigmoid(-y), -1)], -1)
+        log_x = stick_log_parts(y)
         x = finite_exp(log_x)
         return x / x.sum(-1, keepdims=True), log_x.sum(-1)
 
