@@ -1,12 +1,13 @@
 """Running a small program at once, even while JAX traces a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 
-from reparam.pytree import is_array, is_traced
+from reparam.pytree import Array, is_array, is_traced
 
 _LIBRARIES = ("reparam", "numpyro", "builtins")
 
@@ -37,7 +38,8 @@ def _call(fn: Callable, args: tuple) -> Any:
 
 
 # One unoptimized program compiles in about the time of two eager operations.
-_program = jax.jit(_call, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+_program = _jit(_call, static_argnums=0)
 
 
 def evaluate(fn: Callable, *args: Any) -> Any:
@@ -52,3 +54,32 @@ def evaluate(fn: Callable, *args: Any) -> Any:
         if is_traced(_program.trace(fn, args).jaxpr.consts):
             return None
         return jax.device_get(_program(fn, args))
+
+
+def evaluate_each(fn: Callable[[Array], Any], points: Iterable[float]) -> Iterator[Any]:
+    """`fn` at each point, from one program. Its result may hold distributions and transforms.
+
+    Nothing is yielded if it needs a value that is being traced.
+    """
+    found: list[Any] = []
+
+    def computed(point: Array) -> list[Array]:
+        found[:] = jax.tree.flatten(fn(point), is_leaf=_is_foreign)
+        return [leaf for leaf in found[0] if isinstance(leaf, jax.core.Tracer)]
+
+    with jax.core.eval_context():
+        traced = _jit(computed).trace(0.0)
+        if is_traced(traced.jaxpr.consts):
+            return
+        program = traced.lower().compile()
+    for point in points:
+        with jax.core.eval_context():
+            arrays = iter(jax.device_get(program(point)))
+        leaves = (next(arrays) if isinstance(x, jax.core.Tracer) else x for x in found[0])
+        yield jax.tree.unflatten(found[1], leaves)
+
+
+def holds_tracers(tree: Any) -> bool:
+    """Whether a user's object in `tree` keeps a traced value, which no program can give back."""
+    leaves = jax.tree.leaves(tree, is_leaf=_is_foreign)
+    return any(is_traced(getattr(x, "__dict__", None)) for x in leaves if not is_array(x))

@@ -63,10 +63,10 @@ def release_compiled_code():
 
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
-    for counts in (
-        v for report in reports for key, v in report.user_properties if key == "verdicts"
-    ):
-        terminalreporter.write_line(f"Hard models: {counts}")
+    titles = {"verdicts": "Hard models", "scales": "Maps at any scale"}
+    for key, counts in (pair for report in reports for pair in report.user_properties):
+        if key in titles:
+            terminalreporter.write_line(f"{titles[key]}: {counts}")
     pairs = [value for report in reports for key, value in report.user_properties if key == "pairs"]
     if pairs:
         exact, refused = map(sum, zip(*pairs))

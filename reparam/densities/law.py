@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
 from reparam.densities.preimages import PreimageSum
-from reparam.densities.routes import FreeLaw, family_behind, route
+from reparam.densities.routes import FreeLaw, family_behind, has_a_tail, route
 from reparam.errors import ReparamError
 from reparam.families.non_centered import Standardize
 from reparam.families.normal_score import Score
@@ -25,10 +25,13 @@ from reparam.transforms.binding import bind, direction
 from reparam.transforms.box_cox import BoxCox
 from reparam.transforms.branches import Branches
 from reparam.transforms.circular import Circular
+from reparam.transforms.round_trips import autodiff_log_det, needs_log_det_check
 from reparam.transforms.scalar import Affine, Power
 from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 from reparam.transforms.wrappers import unwrap
+
+_LOG_DET_TOLERANCE = 0.05
 
 
 class Pushforward(Scannable):
@@ -100,7 +103,7 @@ class Pushforward(Scannable):
         return self.sample_with_intermediates(key, sample_shape)[0]
 
     def round_trip(self, value: Array) -> Array | None:
-        """`value` after the map has been undone and redone, or NaN where it has no density.
+        """`value` after the map has been undone and redone, or NaN where its Jacobian fails.
 
         None if there is nothing to undo, or nothing unique to come back to.
         """
@@ -113,11 +116,12 @@ class Pushforward(Scannable):
         scored = isinstance(first, Score)
         rest = Stack(others if scored else self.rest.layers)
         start, log_det = rest.inverse_and_log_det(value)
+        valid = jnp.isfinite(log_det)
         if isinstance(first, Score):
-            log_det = log_det + sum_last(
-                jnp.where(abs(start) < first.reach, 0.0, jnp.nan), rest.event_dim
-            )
-        valid = jnp.isfinite(log_det).reshape(jnp.shape(log_det) + (1,) * rest.codomain.event_dim)
+            valid &= sum_last(jnp.abs(start) >= first.reach, rest.event_dim) == 0
+        if needs_log_det_check(rest, start.shape):
+            valid &= ~(jnp.abs(log_det + autodiff_log_det(rest, start)) > _LOG_DET_TOLERANCE)
+        valid = valid[(..., *(None,) * rest.codomain.event_dim)]
         return jnp.where(valid, rest(jax.lax.optimization_barrier(start)), jnp.nan)
 
     def _off_the_ends(self, value: Array) -> Array:
@@ -149,7 +153,13 @@ class Pushforward(Scannable):
                 safe = jnp.where(keep, value, self.support.feasible_like(keep * value))
             intermediates = self.pull_back(safe)
         start, log_det = intermediates
-        result = sum_last(self.start.log_prob(start), self._absorbed) + log_det
+        result = self.start.log_prob(start)
+        is_half_line = has_a_tail(self.start.support) and not supports.is_real(self.start.support)
+        if self.starts_at_value and is_half_line:
+            # Past the largest float the value stays put, and the Jacobian alone would keep rising.
+            held = jnp.abs(start) > jnp.finfo(start.dtype).max / 8
+            result = result + sum_last(jnp.where(held, -jnp.inf, 0.0), self.start.event_dim)
+        result = sum_last(result, self._absorbed) + log_det
         result = result + jnp.zeros(self.batch_shape, result.dtype)
         # There the inverse may also run, and land on a phantom mode.
         return jnp.where(self._inside(value), result, -jnp.inf) if bounded else result

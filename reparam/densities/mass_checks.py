@@ -15,15 +15,20 @@ from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_constant
 from reparam.transforms import checks, supports
 from reparam.transforms.base import Transform
-from reparam.transforms.bijection import Bijection
-from reparam.transforms.round_trips import Pair, Trip, by_point, round_trip, rows_for
+from reparam.transforms.round_trips import (
+    Pair,
+    Trip,
+    by_point,
+    needs_log_det_check,
+    round_trip,
+    rows_for,
+)
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import Unconstrain, free_map
 
 # A point that moves by this share of the local spread is lost. Smaller moves count by their square.
 LOST_AT = 0.3
 _TOLERATED_LOSS = 0.001
-_MOST_DENSE = 64
 
 
 def share_lost(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -117,9 +122,7 @@ def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> n
         spread = np.minimum(spread, 6)
     if (wrong := unexplained & (error > LOST_AT * spread)).any():
         raise checks.not_undone(pair, trip, wrong)
-    by_hand = [getattr(layer, "transform", layer) for layer in mapped.layers if not layer.trusted]
-    small = mapped.elementwise or error.shape[1] <= _MOST_DENSE
-    if small and not all(isinstance(layer, Bijection) for layer in by_hand):
+    if mapped.layers and needs_log_det_check(pair.map, mapped.shapes[0]):
         checks.require_log_det(pair.map, trip.x[0], np.where(held, error + rounding, np.inf))
     return unexplained
 

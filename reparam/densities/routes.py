@@ -118,7 +118,8 @@ def _swap_core(
     return (law if mask is None else PartlyFlat(law, first, mask)).to_event(grouped)
 
 
-def _has_a_tail(support: constraints.Constraint) -> bool:
+def has_a_tail(support: constraints.Constraint) -> bool:
+    """Whether `support` is a line or a half-line."""
     ends = supports.ends(support)
     return ends is not None and any(supports.equals(abs(end), math.inf) for end in ends)
 
@@ -165,7 +166,7 @@ def route(base: dist.Distribution, layers: list[Transform]) -> Route:
             break
         steps, support = steps + more, layer.codomain
         # Between two bounds there is no tail to protect, and the bounds themselves have a density.
-        if _has_a_tail(support):
+        if has_a_tail(support):
             back = [] if supports.is_real(support) else [free_map(support).inv]
             best = Route(law, [*steps, *back, *layers[count:]])
     return best

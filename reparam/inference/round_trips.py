@@ -84,8 +84,8 @@ class RoundTripCheck:
             where = f"{element_name(name, draws.shape[1:], column)} = {value:.6g}"
         return ReparamError(
             f"Site {self.owners[name]!r}: the round trip through its map fails at the draws, near "
-            f"{where}, so the posterior is wrong. The inverse or a declared support is wrong "
-            f"there, or {draws.dtype.name} cannot carry the map. Correct it if it is your own. "
+            f"{where}, so the posterior is wrong. Either {draws.dtype.name} cannot carry the map "
+            "there, or your own inverse, log-determinant or declared support needs correcting. "
             f"{remedy()} The draws are in this error's .tree.",
             tree=tree,
         )

@@ -42,6 +42,8 @@ class Run:
         self.moving_bounds = False
         # What each rule that was not left alone has made of its sites.
         self.mapped: dict[tuple[str, ...], Pushforward | MappedPriors | None] = {}
+        # The sites whose values exist only inside a `scan` or `cond`.
+        self.in_bodies: set[str] = set()
 
     def require_all_met(self) -> None:
         """Refuse a spec that names something other than a sample site."""
@@ -145,6 +147,8 @@ class Rewriter(Messenger):
 
     def _visit(self, rule: Rule, msg: Message) -> None:
         outside = Outside.of(self)
+        if len(self.seen.maps) > 1:
+            self.run.in_bodies.add(msg["name"])
         if msg["value"] is None:
             require_unclaimed(outside, msg, rule.names)
         if isinstance(rule.transform, Joint):

@@ -38,7 +38,9 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
     if site["type"] != "sample" or site["is_observed"]:
         return None
     if site["name"] not in values:
-        return init_to_uniform(site)
+        # A large matrix with the usual radius would be all but singular.
+        is_matrix = supports.elementwise(site["fn"].support).event_dim > 1
+        return init_to_uniform(site, radius=2 / site["fn"].shape()[-1] if is_matrix else 2)
     fn, value = site["fn"], (given := values[site["name"]])
     if fn.support.is_discrete:
         return value
@@ -80,9 +82,13 @@ def init_anywhere(site: Message) -> Array:
 
 def _from_noise(fn: Any, noise: Array) -> Array | None:
     """A rough prior draw, for a family whose location and scale are known."""
-    core, _, mask = unwrap(fn)
+    core, _, mask = unwrap(fn.law.base_dist if isinstance(fn, Coordinate) else fn)
     free = free_map(site_of(fn)[1].support)
-    if isinstance(core, dist.Uniform | dist.ImproperUniform) or mask is False:
+    if (
+        isinstance(core, dist.ImproperUniform)
+        or isinstance(unwrap(fn).core, dist.Uniform)
+        or mask is False
+    ):
         return free.inv(_FLAT_SPREAD * noise)
     if (prior := free_location_scale(fn)) is None:
         return None

@@ -2,9 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 import jax
@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.infer import init_to_uniform
-from numpyro.primitives import Messenger
 
+from reparam.concrete import evaluate_each, holds_tracers
 from reparam.densities.law import Pushforward
 from reparam.densities.mass import locate
 from reparam.densities.mass_checks import MappedPriors, find_loss
@@ -28,24 +28,8 @@ from reparam.transforms.unconstrain import free_map
 
 Sites = tuple[str, ...]
 _ATTEMPTS = 8
-# Where parents are put, as normal scores, to check a user's map away from their medians.
-_PARENTS_TAILS = (-2.5, 2.5)
-
-
-class _EnoughError(Exception):
-    """Ends a run early."""
-
-
-class _StopAfter(Messenger):
-    """Spares a probe the rest of the model, which may be costly, once `run` has met these rules."""
-
-    def __init__(self, run: Run, wanted: set[Sites]) -> None:
-        super().__init__()
-        self.run, self.wanted = run, wanted
-
-    def postprocess_message(self, msg: Message) -> None:
-        if self.wanted <= set(self.run.mapped):
-            raise _EnoughError
+# Where parents are put, as normal scores. In their tails, only a plainly wrong map is refused.
+_SCORES = (0.0, -2.5, 2.5)
 
 
 def _name(sites: Sites, rewriter: Rewriter) -> Any:
@@ -63,12 +47,10 @@ def _is_informed(sites: Sites, rewriter: Rewriter) -> bool:
     return any(msg["type"] == "sample" for _, msg in later)
 
 
-def _rerun(
-    call: Call, real: Rewriter, wanted: set[Sites], seed: int, *strategies: Callable
-) -> Rewriter:
-    """Run the model by itself on numbers, with what outer handlers had observed."""
+def _rerun(call: Call, real: Rewriter, seed: int, *strategies: Callable, strict: bool) -> Rewriter:
+    """Run the model by itself, with what outer handlers had observed."""
     rules = {n: rule for n, rule in real.run.rules.items() if rule.sites in real.run.mapped}
-    probe = Rewriter(Run(rules, strict=real.run.moving_bounds))
+    probe = Rewriter(Run(rules, strict=strict))
     observed = {
         name: msg["value"]
         for name, msg in real.seen.items()
@@ -77,56 +59,65 @@ def _rerun(
     model = handlers.seed(handlers.condition(partial(probe.execute, call), observed), seed)
     for strategy in strategies:
         model = handlers.substitute(model, substitute_fn=strategy)
-    with only([]), jax.ensure_compile_time_eval(), warnings.catch_warnings(action="ignore"):
+    with only([]), warnings.catch_warnings(action="ignore"):
         try:
-            with _StopAfter(probe.run, wanted):
-                model()
+            model()
         except ReparamError:
             raise
         except Exception:
-            # The run has ended early, rejects this point, or needs its outer handlers.
-            pass
+            pass  # The model rejects this point, or cannot run without its outer handlers.
     return probe
 
 
-def _has_vague_parent(sites: Sites, probe: Rewriter) -> bool:
-    for name, msg in probe.seen.items():
-        if name in sites:
-            break
-        law = probe.run.mapped.get((name,))
-        prior = law.base_dist if isinstance(law, Pushforward) else msg.get("fn")
-        if prior is not None and not msg.get("is_observed") and not prior.support.is_discrete:
-            mass = locate(prior)
-            if mass is None or mass.vague.any():
-                return True
-    return False
+def _at_scores(call: Call, real: Rewriter, pick: Callable[[Rewriter], dict]) -> Iterator[dict]:
+    """What `pick` takes from runs with every latent at each of `_SCORES` of its prior."""
+
+    def run(score: Array) -> dict:
+        strategy = partial(init_at_scores, scores=partial(jnp.full, fill_value=score))
+        picked = pick(_rerun(call, real, 0, strategy, strict=False))
+        return {key: None if holds_tracers(item) else item for key, item in picked.items()}
+
+    return evaluate_each(run, _SCORES)
+
+
+def _earlier_priors(sites: Sites, probe: Rewriter) -> dict[str, Any]:
+    """The prior of each continuous latent before these sites. None where it is out of reach."""
+    priors = {}
+    for name, msg in takewhile(lambda item: item[0] not in sites, probe.seen.items()):
+        if name in probe.run.rules:
+            law = None if name in probe.run.in_bodies else probe.run.mapped.get((name,))
+            priors[name] = law.base_dist if isinstance(law, Pushforward) else None
+        elif msg["type"] == "sample" and not (msg["is_observed"] or msg["fn"].support.is_discrete):
+            priors[name] = msg["fn"]
+    return priors
+
+
+def _has_vague_parent(call: Call, real: Rewriter, sites: Sites) -> bool:
+    priors = next(_at_scores(call, real, partial(_earlier_priors, sites)))
+    masses = (None if prior is None else locate(prior) for prior in priors.values())
+    return any(mass is None or mass.vague.any() for mass in masses)
 
 
 def _check_dependent(call: Call, real: Rewriter, wanted: set[Sites]) -> None:
-    """Check maps whose priors may depend on other latents, with those at their medians."""
-    for score in (0.0, *_PARENTS_TAILS):
-        if not wanted:
-            return
-        probe = _rerun(
-            call,
-            real,
-            wanted,
-            0,
-            partial(init_at_scores, scores=partial(np.full, fill_value=score)),
-        )
-        found = {sites: mapped for sites in sorted(wanted) if (mapped := _mapped(probe.run, sites))}
+    """Check maps whose priors may depend on other latents, with those at their medians first."""
+
+    def pick(probe: Rewriter) -> dict:
+        return {sites: _mapped(probe.run, sites) for sites in wanted}
+
+    for score, found in zip(_SCORES, _at_scores(call, real, pick)):
         for sites, mapped in found.items():
+            if mapped is None or (score and mapped.trusted):
+                continue
             informed = _is_informed(sites, real)
             with at_site(_name(sites, real)):
                 loss = find_loss(mapped, informed=informed)
-                if loss and not score and not (informed and _has_vague_parent(sites, probe)):
+                if loss and not score and not (informed and _has_vague_parent(call, real, sites)):
                     raise loss
-        wanted = {sites for sites, mapped in found.items() if not mapped.trusted}
 
 
 def _check_moving_bounds(call: Call, real: Rewriter) -> None:
     """Bounds that depend on latents may suit a map at one point and not at the next."""
-    wanted, rng = set(real.run.mapped), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     shapes = {
         n: s for joint in real.joints.values() for n, s in zip(joint.joint.names, joint.shapes)
     }
@@ -139,11 +130,13 @@ def _check_moving_bounds(call: Call, real: Rewriter) -> None:
         free = free_map(site["fn"].support)
         return free.inv(own.uniform(-2, 2, free.forward_shape(shapes[site["name"]])) * (-1) ** seed)
 
-    for seed in range(_ATTEMPTS):
-        _rerun(call, real, wanted, seed, _unset)
-        if shapes:
-            _rerun(call, real, wanted, seed, partial(set_new_sites, seed=seed), _unset)
-            _rerun(call, real, wanted, seed, partial(init_at_scores, scores=rng.standard_normal))
+    rerun = partial(_rerun, call, real, strict=True)
+    with jax.ensure_compile_time_eval():
+        for seed in range(_ATTEMPTS):
+            rerun(seed, _unset)
+            if shapes:
+                rerun(seed, partial(set_new_sites, seed=seed), _unset)
+                rerun(seed, partial(init_at_scores, scores=rng.standard_normal))
 
 
 def _unset(site: Message) -> Array:
@@ -178,5 +171,6 @@ class Probes:
         if runnable and fresh:
             if real.run.moving_bounds:
                 _check_moving_bounds(call, real)
-            _check_dependent(call, real, dependent)
+            if reachable := {sites for sites in dependent if sites[0] not in real.run.in_bodies}:
+                _check_dependent(call, real, reachable)
         self.passed.update(sites for sites in fresh if runnable or sites not in dependent)

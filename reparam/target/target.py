@@ -14,7 +14,7 @@ from reparam.errors import ReparamError
 from reparam.model.call import Call
 from reparam.model.handler import Plain
 from reparam.model.internals import Message, only
-from reparam.pytree import Array, is_traced
+from reparam.pytree import Array, is_array, is_traced
 from reparam.target.data import Flaws, find_flaws, require_no_flaws, require_valid_constants
 from reparam.target.dependencies import Program
 from reparam.target.edits import refresh_edited
@@ -70,9 +70,8 @@ class Target:
                 found = find_flaws(trace[name])
                 require_no_flaws(name, self.sites[name].family, found)
                 flaws[name] = Flaws(*(x if is_traced(x) else None for x in found))
-            sites = {
-                n: (jax.tree.leaves(trace[n].get("fn")), trace[n]["value"]) for n in self.sites
-            }
+            arrays = {n: filter(is_array, jax.tree.leaves(trace[n].get("fn"))) for n in self.sites}
+            sites = {n: (list(arrays[n]), trace[n]["value"]) for n in self.sites}
             return sites, flaws
 
         latents = {

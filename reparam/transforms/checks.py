@@ -87,8 +87,9 @@ def require_inside(
     """Refuse values outside their declared supports. With `overflow`, only past an interval."""
     for value, support in zip(map(np.asarray, values), sets):
         if (ends := supports.ends(support)) is not None:
-            slack = 64 * np.finfo(value.dtype).eps * np.abs(np.nan_to_num(value).astype(float))
-            outside = (value + slack < np.asarray(ends[0])) | (value - slack > np.asarray(ends[1]))
+            low, high = (np.asarray(end, float) for end in ends)
+            slack = 64 * np.finfo(value.dtype).eps
+            outside = (value < low - slack * np.abs(low)) | (value > high + slack * np.abs(high))
             outside |= np.isnan(value) & (not overflow)
         else:
             outside = np.array(False) if overflow else evaluate(_membership, [value], [support])[0]

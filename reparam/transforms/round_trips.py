@@ -18,9 +18,11 @@ from reparam.transforms import charts
 from reparam.transforms.base import Transform, as_float, sum_last
 from reparam.transforms.bijection import Bijection
 from reparam.transforms.joint import Joint
+from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
 
 MOST_POINTS = 64
+_MOST_DENSE = 64
 
 
 class Pair(Record):
@@ -128,17 +130,30 @@ def round_trip(pair: Pair, points: Sequence[np.ndarray]) -> Trip | None:
         return Trip(x, y, returned, distance(0, 3), distance(3, 4, 5), distance(0, 1, 2), misplaced)
 
 
+def needs_log_det_check(transform: Transform, shape: Shape) -> bool:
+    """Whether a user wrote its log-determinant, and autodiff can afford it at many points."""
+    layers = Stack(transform).layers
+    own = (getattr(layer, "transform", layer) for layer in layers if not layer.trusted)
+    event_dim = Stack(layers).event_dim
+    small = math.prod(shape[len(shape) - event_dim :]) <= _MOST_DENSE
+    return small and not all(isinstance(layer, Bijection) for layer in own)
+
+
+def autodiff_log_det(transform: Transform, x: Array) -> Array:
+    """log|det dy/dx| for each event."""
+    event_dim = transform.domain.event_dim
+    if any(layer.domain.event_dim for layer in Stack(transform).layers):
+        charted = charts.Charted(
+            lambda x: [transform(x)], [x], [transform.domain], [transform.codomain]
+        )
+        return charted.log_det(x.ndim - event_dim)
+    return sum_last(jnp.log(jnp.abs(jax.jvp(transform, (x,), (jnp.ones_like(x),))[1])), event_dim)
+
+
 def _log_dets(transform: Transform, x: Array) -> tuple[Array, Array, Array]:
     def one(x: Array) -> tuple[Array, Array, Array]:
         y, claimed = transform.forward_and_log_det(x)
-        layers = getattr(transform, "layers", [transform])
-        if any(layer.domain.event_dim for layer in layers):
-            sets = [transform.domain], [transform.codomain]
-            true = charts.Charted(lambda x: [transform(x)], [x], *sets).log_det(0)
-        else:
-            slope = jax.jvp(transform, (x,), (jnp.ones_like(x),))[1]
-            true = sum_last(jnp.log(jnp.abs(slope)), transform.domain.event_dim)
-        return claimed, -transform.inverse_and_log_det(y)[1], true
+        return claimed, -transform.inverse_and_log_det(y)[1], autodiff_log_det(transform, x)
 
     return jax.vmap(one)(x)
 
