@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+from numpyro.distributions import Levy
 
 from reparam.pytree import Array, is_array, is_traced
 
@@ -27,7 +28,8 @@ class _Whole:
 
 
 def _is_foreign(node: Any) -> bool:
-    return type(node).__module__.partition(".")[0] not in _LIBRARIES
+    # Flattening loses a Levy's support.
+    return isinstance(node, Levy) or type(node).__module__.partition(".")[0] not in _LIBRARIES
 
 
 def _call(fn: Callable, args: tuple) -> Any:
@@ -42,6 +44,11 @@ _jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 _program = _jit(_call, static_argnums=0)
 
 
+def _needs_tracers(traced: Any, args: Any) -> bool:
+    """JAX makes each traced value that a function closes over into one more input."""
+    return len(traced.jaxpr.in_avals) > len(jax.tree.leaves(args))
+
+
 def evaluate(fn: Callable, *args: Any) -> Any:
     """`fn(*args)` in NumPy arrays, or None if it needs a value that is being traced.
 
@@ -51,7 +58,7 @@ def evaluate(fn: Callable, *args: Any) -> Any:
         return None
     args = jax.tree.map(lambda x: x if is_array(x) else _Whole(x), args, is_leaf=_is_foreign)
     with jax.core.eval_context():
-        if is_traced(_program.trace(fn, args).jaxpr.consts):
+        if _needs_tracers(_program.trace(fn, args), args):
             return None
         return jax.device_get(_program(fn, args))
 
@@ -69,7 +76,7 @@ def evaluate_each(fn: Callable[[Array], Any], points: Iterable[float]) -> Iterat
 
     with jax.core.eval_context():
         traced = _jit(computed).trace(0.0)
-        if is_traced(traced.jaxpr.consts):
+        if _needs_tracers(traced, 0.0):
             return
         program = traced.lower().compile()
     for point in points:

@@ -8,12 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpyro.distributions import constraints
 
 import reparam
 from reparam import ReparamError, flows, storage
 from tests import saved_models
 from tests.flows.test_layers import LAYERS
 from tests.helpers import close, logp, perturbed, schools
+
+# Read before any test has registered its own.
+BUILT_IN_NAMES = set(reparam.registered())
 
 
 @pytest.fixture
@@ -130,3 +134,26 @@ def test_a_file_that_declares_a_huge_array(saved, shape):
             archive.writestr(name, content)
     with pytest.raises(ReparamError, match="declares more data"):
         flows.load(saved)
+
+
+def test_every_transform_that_holds_only_data(tmp_path):
+    names = BUILT_IN_NAMES - {"abs", "square"}
+    positive_plane = constraints.independent(constraints.greater_than(np.array([1.0, 2.0])), 1)
+    stack = [
+        *sorted(names),
+        reparam.BoxCox(0.3),
+        reparam.Linear(np.tri(3)),
+        reparam.NonCentered([0, 0.5]),
+        reparam.OffsetMultiplier(1.0, [2.0, 3.0]),
+        reparam.PartialAutocorrelation(truncate=True).inv,
+        reparam.Unconstrain(positive_plane),
+        reparam.Unconstrain(constraints.corr_cholesky),
+    ]
+    for transform in map(reparam.Stack, stack):
+        flows.save(tmp_path / "saved", transform)
+        assert flows.load(tmp_path / "saved") == transform
+
+
+def test_non_centered_from_before_it_had_weights():
+    loaded = flows.load(Path(__file__).parent / "data" / "stack_3.npz")
+    assert loaded == reparam.Stack("non_centered", reparam.Affine(1, 2), name="u")

@@ -39,7 +39,7 @@ def share_lost(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 def remedy() -> str:
     """What to do about a map that floats cannot carry."""
-    wider = ", or call numpyro.enable_x64()" if jnp.result_type(float) == np.float32 else ""
+    wider = ", or start with numpyro.enable_x64()" if jnp.result_type(float) == np.float32 else ""
     return f"Use a map that suits this range, such as 'non_centered' or 'unconstrain'{wider}."
 
 
@@ -109,13 +109,12 @@ def _indices(mapped: MappedPriors) -> tuple[list[np.ndarray], np.ndarray]:
 
 def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> np.ndarray:
     """Refuse a user's map that is wrong at any point. Returns where rounding is not to blame."""
-    pair, info = mapped.pair, np.finfo(trip.y[0].dtype)
+    pair = mapped.pair
     checks.require_inside(pair.label, trip.y, pair.targets, overflow=True)
     error = by_point(trip.error)
     rounding = by_point(trip.map_rounding) + by_point(trip.own_rounding)
-    size = np.abs(by_point(trip.y))
-    held = (size > 4 * info.tiny) & (size < info.max / 4)
-    held = held if mapped.elementwise else (held | (size == 0)).all(1, keepdims=True)
+    held = ~trip.past_floats()
+    held = held & (by_point(trip.y) != 0) if mapped.elementwise else held.all(1, keepdims=True)
     unexplained = held & np.isfinite(error) & (error > 16 * rounding)
     if not all(map(supports.is_real, pair.sources)):
         # A vague prior's spread in the logarithm would excuse anything.

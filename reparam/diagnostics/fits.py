@@ -9,6 +9,7 @@ from numpyro.infer import SVI, Trace_ELBO
 
 from reparam.errors import ReparamError
 from reparam.inference.converter import Converter
+from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of
 from reparam.inference.trees import to_arviz
 from reparam.keys import generator
@@ -38,7 +39,9 @@ def fit_by_nuts(
         plans = [Plan(identity, np.zeros(total))] * chains
         draws = sampler.run(rng, plans, positions, keep_u=False)[0]
     kept = Draws(*(field[:, -count:] for field in draws))
-    return convert(kept.z, stats_of(kept, _MAX_TREE_DEPTH))
+    tree = convert(kept.z, stats_of(kept, _MAX_TREE_DEPTH))
+    RoundTripCheck(target, chains * count).require(tree)
+    return tree
 
 
 def run_svi(

@@ -45,6 +45,9 @@ class RoundTripCheck:
         values = jax.lax.optimization_barrier(self.target.constrain(u))
         trace = self.target.with_call(self.target.call.under(RoundTrips)).trace(values)
         returned = {}
+        # Without a Jacobian the posterior is wrong on purpose, and may run off to anywhere.
+        if not all(site.get("kept", True) for site in trace.values()):
+            return {}
         for slot in self.target.layout.slots:
             if report := trace.get(slot.name + RoundTrips.SUFFIX):
                 site = trace[slot.name]

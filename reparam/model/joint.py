@@ -208,11 +208,12 @@ class JointRun:
             )
             require_no_family(outside, new)
             outside.send(new)
-        if self.keep and outside.has(RoundTrips):
+        if outside.has(RoundTrips):
             returned = joint.to_coordinates(*jax.lax.optimization_barrier(values))
             valid = jnp.isfinite(log_jacobian + sum(per_element(m.penalty) for m in members))
             for name, y in zip(joint.names, returned):
-                RoundTrips.send(outside, name, self.sites, jnp.where(valid.T, y.T, jnp.nan).T)
+                back = jnp.where(valid.T, y.T, jnp.nan).T
+                RoundTrips.send(outside, name, back, original=self.sites, kept=self.keep)
 
 
 def _scale(member: _Member) -> Array:

@@ -61,8 +61,9 @@ def rewrite(
         shape = fn.shape(new["kwargs"]["sample_shape"])
         rest = rest.starting_at(new, bound(jnp.broadcast_to(start, shape)))
     y = rest.send(new)
-    if all(kept) and outside.has(RoundTrips):
-        RoundTrips.send(rest, name, msg["name"], law.round_trip(y))
+    if outside.has(RoundTrips):
+        returned = law.round_trip(y) if all(kept) else y
+        RoundTrips.send(rest, name, returned, original=msg["name"], kept=all(kept))
     known = new.get("intermediates")
     if known is not None and not known:
         # The density reads these, so that a gradient passes through the inverse only once. A draw

@@ -116,11 +116,11 @@ class RoundTrips(Messenger):
     SUFFIX = " (round trip)"
 
     @classmethod
-    def send(cls, outside: Outside, name: str, original: Any, value: Array | None) -> None:
-        """Emit the report of the site `name`, which stands for `original`, if it has one."""
+    def send(cls, outside: Outside, name: str, value: Array | None, **fields: Any) -> None:
+        """Emit the report of the site `name`, if it has one. `fields` go on the message."""
         if value is not None:
             report = {"type": "deterministic", "name": name + cls.SUFFIX, "value": value}
-            outside.send({**report, "original": original, "cond_indep_stack": []})
+            outside.send({**report, "cond_indep_stack": [], **fields})
 
 
 def send_enumerated_prior(outside: Outside, site: Message, log_density: Array) -> None:

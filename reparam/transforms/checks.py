@@ -158,7 +158,8 @@ def require_undone(pair: Pair, trip: Trip, points: Sequence[np.ndarray]) -> None
     # A NaN would excuse itself through `rounding`.
     wrong = by_point(trip.error) > tolerance * (1 + np.abs(by_point(points))) + 16 * rounding
     wrong |= np.isnan(by_point(trip.returned)).any(1, keepdims=True)
-    wrong &= ~np.isinf(by_point([*trip.y, *trip.returned])).any(1, keepdims=True)
+    wrong &= ~np.isinf(by_point(trip.returned)).any(1, keepdims=True)
+    wrong &= ~trip.past_floats().any(1, keepdims=True)
     if wrong.any() and not pair.backwards:
         _require_full_rank(pair, trip, int(np.argmax(wrong.any(1))))
     require_inside(pair.label, trip.y, pair.targets)

@@ -82,6 +82,11 @@ class Trip(NamedTuple):
     # How far x is from the point that was asked for.
     misplaced: list[np.ndarray]
 
+    def past_floats(self) -> np.ndarray:
+        """By point and element, whether y has overflowed or is held at the least float."""
+        size, info = np.abs(by_point(self.y)), np.finfo(self.y[0].dtype)
+        return (size > info.max / 4) | ((size > 0) & (size < 4 * info.tiny))
+
 
 def _rounded(values: Sequence[Array]) -> list[Array]:
     """Each array three times: as it is, and one rounding error to either side."""

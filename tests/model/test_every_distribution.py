@@ -98,11 +98,24 @@ ARGUMENTS = {
     "WishartCholesky": lambda: (4.0, COV),
     "ZeroSumNormal": lambda: (2.0, (3,)),
 }
-TRANSFORMS = [
-    "log", "exp", "logit", "softplus", "precision_to_scale", "variance_to_scale", "non_centered",
-    "unconstrain", reparam.Power(-1.5), reparam.Affine(1.0, -2.0),
-    reparam.Stack("unconstrain", reparam.Affine(0.5, 2.0)),
-]  # fmt: skip
+TRANSFORMS = {
+    **{name: name for name in sorted(set(reparam.registered()) - {"abs", "square", "circular"})},
+    "power": reparam.Power(-1.5),
+    "affine": reparam.Affine(1.0, -2.0),
+    "box_cox": reparam.BoxCox(0.3),
+    "offset": reparam.OffsetMultiplier(1.0, 3.0),
+    "partly": reparam.NonCentered(0.3),
+    "stack": reparam.Stack("unconstrain", reparam.Affine(0.5, 2.0)),
+}
+# These depend on the family, and not on the support alone.
+BY_FAMILY = {"non_centered", "partly", "normal_score"}
+BY_SUPPORT = {
+    type(constraints.simplex): {"alr", "ilr", "stick_breaking"},
+    type(constraints.positive_ordered_vector): {"log", "ordered"},
+    constraints.zero_sum: {"sum_to_zero"},
+    type(constraints.positive_definite): {"log_cholesky", "precision_to_covariance"},
+    type(constraints.lower_cholesky): {"log_cholesky"},
+}
 
 
 def expected_to_work(prior):
@@ -112,14 +125,17 @@ def expected_to_work(prior):
     if support is constraints.sphere or any(word in type(prior).__name__ for word in atoms):
         return set()
     low, high = (getattr(support, end, None) for end in ("lower_bound", "upper_bound"))
-    works = {7, 10}
+    works = {"unconstrain", "stack", *BY_SUPPORT.get(type(support), ())}
+    if support is constraints.real:
+        works.add("offset")
     if support is constraints.real or low is not None or high is not None:
-        works |= {1, 9}
+        works |= {"exp", "affine"}
     if low is not None and low >= 0:
-        works |= {0, 3, 4, 5, 8}
+        works |= {"log", "softplus", "precision_to_scale", "variance_to_scale", "power", "box_cox"}
     if low is not None and high is not None:
-        works.add(2)
-    return works | {0} if support is constraints.positive_ordered_vector else works
+        works |= {"logit", "probit"}
+    # 4% of this prior is above 710, where exp overflows.
+    return works - {"exp"} if isinstance(prior, dist.Levy) else works
 
 
 def test_the_table_is_complete():
@@ -145,7 +161,7 @@ def test_exact_or_refused(name, x64, record_property):
     prior = getattr(dist, name)(*ARGUMENTS[name]())
     plain = one_site(prior)
     models = {}
-    for i, transform in enumerate(TRANSFORMS):
+    for i, transform in TRANSFORMS.items():
         model = reparam.apply(plain, {"x": reparam.Stack(transform, name="u")})
         try:
             reparam.explain(model)
@@ -153,7 +169,7 @@ def test_exact_or_refused(name, x64, record_property):
             assert str(error).startswith("Site 'x': ")
         else:
             models[i] = model
-    assert set(models) - {6} == expected_to_work(prior)
+    assert set(models) - BY_FAMILY == expected_to_work(prior)
     record_property("pairs", (len(models), len(TRANSFORMS) - len(models)))
     if not models:
         return

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro.distributions import constraints, transforms
-from scipy import stats
+from scipy import special, stats
 
 import reparam
 from reparam import Bijection, ReparamError, check_transform
@@ -24,7 +24,11 @@ BUILT_IN = [
     (reparam.Power(3), lambda x: x**3),
     (reparam.Affine(1, -2), lambda x: 1 - 2 * x),
     (reparam.Stack(["precision_to_scale", "log"]), lambda x: -np.log(x) / 2),
+    (reparam.Probit(-1.0, 3.0), lambda x: stats.norm.ppf((x + 1) / 4)),
+    (reparam.BoxCox(0.3), lambda x: special.boxcox(x, 0.3)),
+    (reparam.BoxCox([-1.0, 0.0, 1e-7]), lambda x: special.boxcox(x, [-1.0, 0.0, 1e-7])),
     (Bijection(jnp.sinh, jnp.arcsinh), np.sinh),
+    (Bijection(lambda x: -x - x**3), lambda x: -x - x**3),
 ]
 
 
@@ -34,7 +38,7 @@ def test_built_ins(transform, formula, tolerance):
     assert isinstance(transform, transforms.Transform)
     y, log_det = jax.jit(lambda t: t.forward_and_log_det(jnp.asarray(x)))(transform)
     close(y, formula(x), tolerance)
-    close(log_det, np.log(np.abs(jax.vmap(jax.grad(transform))(x))), tolerance)
+    close(log_det, np.log(np.abs(jnp.diag(jax.jacfwd(transform)(x)))), tolerance)
     close(transform.inverse_and_log_det(y), (x, -log_det), tolerance)
     close(transform.inv.log_abs_det_jacobian(y, x), -log_det, tolerance)
     check_transform(transform)
@@ -42,9 +46,9 @@ def test_built_ins(transform, formula, tolerance):
         transform.name = "other"
 
 
-@pytest.mark.parametrize("transform", [t for t, _ in BUILT_IN[:-1]], ids=repr)
+@pytest.mark.parametrize("transform", [t for t, _ in BUILT_IN[:-2]], ids=repr)
 def test_pickle(transform):
-    assert pickle.loads(pickle.dumps(transform))(0.3) == transform(0.3)
+    assert pickle.loads(pickle.dumps(transform)) == transform
 
 
 class Cube(reparam.Transform):
@@ -61,7 +65,7 @@ class Cube(reparam.Transform):
 
 
 VECTOR = {"domain": constraints.real_vector, "codomain": constraints.real_vector}
-PROJECTION = np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]])
+PROJECTION = [[1.0, 1, 0], [1, 1, 0], [0, 0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +74,9 @@ PROJECTION = np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]])
         Cube(),
         Bijection(jnp.tanh, jnp.arctanh),
         Bijection(lambda x: x**3, jnp.cbrt),
+        Bijection(lambda x: x + jnp.sin(x) / 2),
+        Bijection(lambda x: x / (1 + x), domain=constraints.positive),
+        Bijection(lambda x: jax.nn.sigmoid(x - 1e3), lambda y: 1e3 + jnp.log(y / (1 - y))),
         Bijection(
             lambda x: x / (1 + x),
             lambda y: y / (1 - y),
@@ -109,10 +116,35 @@ def test_sound_transforms_pass(transform, tolerance):
             Bijection(jnp.cumsum, lambda y: jnp.diff(y, prepend=0.0), codomain=constraints.real),
             "mixes elements",
         ),
-        (Bijection(lambda x: PROJECTION @ x, lambda y: y, **VECTOR), "collapses a dimension"),
+        (
+            Bijection(lambda x: jnp.array(PROJECTION) @ x, lambda y: y, **VECTOR),
+            "collapses a dimension",
+        ),
         (Bijection(lambda x: x[:2], lambda y: jnp.append(y, 0.0), **VECTOR), "collapses"),
         (Bijection(lambda x: x.nothing, jnp.exp), "raised AttributeError"),
         (Bijection(np.sinh, np.arcsinh), "jax.numpy"),
+        (Bijection(lambda x: x + 2 * jnp.sin(x)), "not one-to-one"),
+        (Bijection(lambda x: x + 10, lambda y: y - 10, codomain=constraints.positive), "outside"),
+        (
+            Bijection(
+                lambda x: jnp.exp(x) - 1e3, lambda y: jnp.log(y + 1e3), codomain=constraints.real
+            ),
+            "never reaches",
+        ),
+        (
+            Bijection(
+                lambda p: 2 * p,
+                lambda q: q / 2,
+                domain=constraints.simplex,
+                codomain=constraints.simplex,
+            ),
+            "outside the support simplex",
+        ),
+        # Flat near zero, where an ordinary test of its Jacobian would see nothing.
+        (
+            Bijection(lambda x: x + jnp.exp(x.sum() - 1e4), lambda y: y, codomain=constraints.real),
+            "mixes",
+        ),
     ],
 )
 def test_faulty_transforms_are_refused(transform, reason, tolerance):
