@@ -64,6 +64,8 @@ class MappedPriors(NamedTuple):
         if elementwise and law.rest.trusted and not any(map(np.ndim, jax.tree.leaves(layers))):
             # The copies that a plate makes need no check of their own.
             shape = start.shape()
+        elif elementwise and not start.shape():
+            shape = checks.trial_shape(Stack(layers), shape)
         sets = (supports.elementwise(start.support),), (supports.elementwise(law.support),)
         prior = start.core if isinstance(start, FreeLaw) else start
         # A lone layer shares its compiled program with the checks that it has had by itself.

@@ -69,6 +69,13 @@ class Converter:
         names += [f"{name}_free_dim_{i}" for i in range(len(shape) - kept)]
         return Variable.of(name, shape, names)
 
+    def _argument(self, name: str, shape: Shape) -> Variable:
+        site = self.target.sites.get(name)
+        if site is not None and site.shape != shape:
+            # As with `obs=y[1:]`. The axes that the name stands for are the site's.
+            return Variable(shape, [f"{name}_argument_dim_{i}" for i in range(len(shape))])
+        return Variable.of(name, shape, list(self.dims.get(name, []))[: len(shape)])
+
     def _plan(self) -> dict[str, dict[str, Variable]]:
         target, plain, sites = self.target, self.target.plain, self.target.sites
         values = [
@@ -100,7 +107,7 @@ class Converter:
         }
         plan = {g: {n: self._variable(n, field) for n in own} for g, (own, field) in names.items()}
         plan["constant_data"] = {
-            name: Variable.of(name, array.shape, list(self.dims.get(name, []))[: array.ndim])
+            name: self._argument(name, array.shape)
             for name, array in self.arguments.items()
             if name in self.dims or name not in ("chain", "draw")
         }

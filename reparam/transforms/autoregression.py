@@ -5,37 +5,65 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import biject_to, constraints, transforms
 from numpyro.distributions.constraints import Constraint
 
 from reparam.errors import ReparamError
-from reparam.pytree import Array, Shape, static
+from reparam.pytree import Array, static
 from reparam.transforms import supports
 from reparam.transforms.base import Site, Transform, as_float
 
-# The recursion is unrolled, so compilation grows with the order.
-_MOST_LAGS = 400
 _MOST_TRIES = 10_000
+# Unrolled any further, XLA recomputes each step for both of its uses, at a cost that doubles.
+_UNROLLED = 8
+
+
+def _shifted(x: Array, by: int) -> Array:
+    """Moved one place along the last axis, with a zero in the gap."""
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1) + [(by, -by, 0)])
+
+
+def _coefficients(correlations: Array) -> Array:
+    """The Durbin-Levinson recursion."""
+    order = correlations.shape[-1]
+    if order <= _UNROLLED:
+        x = correlations[..., :1]
+        for lag in range(1, order):
+            last = correlations[..., lag : lag + 1]
+            x = jnp.concatenate([x - last * x[..., ::-1], last], -1)
+        return x
+
+    # The polynomial 1 - x[0] z - ..., and its mirror image, keep their length in a loop.
+    def add_lag(pair: tuple[Array, Array], r: Array) -> tuple[tuple[Array, Array], None]:
+        own, mirror = pair[0], _shifted(pair[1], 1)
+        return (own - r * mirror, mirror - r * own), None
+
+    one = jnp.zeros((*correlations.shape[:-1], order + 1), correlations.dtype).at[..., 0].set(1)
+    (own, _), _ = jax.lax.scan(add_lag, (one, one), jnp.moveaxis(correlations, -1, 0)[..., None])
+    return -own[..., 1:]
 
 
 def _correlations(coefficients: Array) -> Array:
-    """The Durbin-Levinson recursion, run backwards."""
-    found = []
-    for _ in range(coefficients.shape[-1]):
-        rest, last = coefficients[..., :-1], coefficients[..., -1:]
-        coefficients = (rest + last * rest[..., ::-1]) / ((1 - last) * (1 + last))
-        found.append(last)
-    return jnp.concatenate(found[::-1], -1)
+    """The same recursion, run backwards."""
+    order = coefficients.shape[-1]
+    own = jnp.concatenate([jnp.ones_like(coefficients[..., :1]), -coefficients], -1)
+
+    def drop_lag(pair: tuple[Array, Array], lag: Array) -> tuple[tuple[Array, Array], Array]:
+        own, mirror = pair
+        r = -mirror[..., :1]
+        weight = (jnp.arange(order + 1) < lag) / ((1 - r) * (1 + r))
+        return (weight * (own + r * mirror), weight * _shifted(mirror + r * own, -1)), r[..., 0]
+
+    lags = jnp.arange(1, order + 1)
+    return jnp.moveaxis(jax.lax.scan(drop_lag, (own, own[..., ::-1]), lags, reverse=True)[1], 0, -1)
 
 
 def _log_det(correlations: Array) -> Array:
     """log|det| of the coefficients by the correlations, as in Jones (1987)."""
-    total = jnp.zeros(correlations.shape[:-1], correlations.dtype)
-    for lag in range(2, correlations.shape[-1] + 1):
-        r = correlations[..., lag - 1]
-        total = total + jnp.log(1 - r) if lag % 2 == 0 else total
-        total = total + (lag - 1) // 2 * jnp.log((1 - r) * (1 + r)) if lag > 2 else total
-    return total
+    even, later = correlations[..., 1::2], correlations[..., 2:]
+    powers = np.arange(2, correlations.shape[-1]) // 2
+    return jnp.log(1 - even).sum(-1) + (powers * jnp.log((1 - later) * (1 + later))).sum(-1)
 
 
 class Stationary(constraints.ParameterFreeConstraint):
@@ -71,19 +99,7 @@ class PartialAutocorrelation(Transform, tag="PartialAutocorrelation"):
         return y, -_log_det(y)
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        x = y[..., :1]
-        for lag in range(1, y.shape[-1]):
-            last = y[..., lag : lag + 1]
-            x = jnp.concatenate([x - last * x[..., ::-1], last], -1)
-        return x, _log_det(y)
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        if shape[-1] > _MOST_LAGS:
-            raise ReparamError(
-                f"PartialAutocorrelation is limited to {_MOST_LAGS} lags, and the last axis has "
-                f"{shape[-1]:,}. Put separate series on the axes before it."
-            )
-        return shape
+        return _coefficients(y), _log_det(y)
 
     def specialize(self, site: Site) -> Transform:
         if supports.same(site.support, self.domain):

@@ -100,8 +100,8 @@ class Bijection(Transform):
                     "so its image is unknown. Check that it suits this support, and pass codomain=."
                 )
             low, high = jnp.minimum(*images), jnp.maximum(*images)
-        if not is_traced((low, high)) and is_constant(ends):
-            low, high = (_compact(end) for end in (low, high))
+            if not is_traced((low, high)) and is_constant(ends):
+                low, high = (_compact(end) for end in (low, high))
         return self.replace(source=source, target=supports.between(low, high))
 
     @staticmethod
@@ -176,4 +176,6 @@ def limit_at(fn: Callable, end: Array, shape: Shape) -> Array:
 def _compact(end: Array) -> Array:
     """Ends at zero or infinity stay put whatever latents the map closes over."""
     values = np.unique(end)
-    return float(values[0]) if values.size == 1 and values[0] in (0, -math.inf, math.inf) else end
+    if values.size > 1:
+        return end
+    return float(values[0]) if values[0] in (0, -math.inf, math.inf) else jnp.asarray(values[0])

@@ -186,10 +186,24 @@ def check_side(pair: Pair, shapes: Sequence[Shape]) -> Trip | None:
     return trip
 
 
+def trial_shape(layer: Transform, shape: Shape) -> Shape:
+    """A few elements in place of `shape`, if nothing in an elementwise layer depends on it."""
+    small = tuple(min(n, 3) for n in shape)
+    if any(map(np.ndim, jax.tree.leaves(layer))):
+        return shape
+    try:
+        # A closure over an array of the site's shape shows here.
+        value = jax.ShapeDtypeStruct(small, jnp.result_type(float))
+        fits = jax.eval_shape(lambda x: layer.inv(layer(x)), value).shape == small
+    except Exception:
+        return shape
+    return small if fits else shape
+
+
 def check_layer(layer: Transform, shape: Shape) -> bool:
     """Check one layer between its own domain and codomain. Says if that was possible yet."""
     event_dim = layer.domain.event_dim
-    shape = shape[len(shape) - event_dim :] if event_dim else shape
+    shape = shape[len(shape) - event_dim :] if event_dim else trial_shape(layer, shape)
     pair = Pair(layer, (layer.domain,), (layer.codomain,), layer.label)
     result = layer.forward_shape(shape)
     size = charts.dimension([layer.domain], [shape])

@@ -242,3 +242,12 @@ def test_nested_plates_and_data_in_a_series():
     dims = [tree["posterior"][name].dims[2:] for name in ("x", "by_a", "by_b")]
     assert dims == [("a", "b"), ("a", "by_a_dim_0"), ("b",)]
     close(tree["observed_data"]["y"], [1, 2])
+
+
+def test_an_argument_may_be_longer_than_the_site_of_its_name():
+    def model(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("a", dist.Normal()) * y[:-1]), obs=y[1:])
+
+    tree = reparam.to_arviz(run_nuts(model, np.arange(5.0), draws=10), dims={"y": ["time"]})
+    assert dict(tree["observed_data"].sizes) == {"time": 4}
+    assert tree["constant_data"]["y"].shape == (5,)

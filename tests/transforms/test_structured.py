@@ -20,6 +20,7 @@ PARTS = np.array([0.1, 0.2, 0.3, 0.4])
 COV = np.array([[2.0, 0.5, -0.3], [0.5, 1.0, 0.2], [-0.3, 0.2, 3.0]])
 SD = np.sqrt(np.diag(COV))
 PHI = np.array([0.5, -0.3, 0.2, 0.1])
+LONG = 0.3 * np.cos(np.arange(24)) / np.arange(1, 25)
 LOWER = np.tril_indices(3)
 PACF = reparam.PartialAutocorrelation()
 
@@ -92,6 +93,7 @@ CASES = {
         FACTOR,
     ),
     "linear": (reparam.Linear(COV), SD, same, same, COV @ SD),
+    "long pacf": (PACF, LONG, same, same, partial_autocorrelations(LONG)),
     "pacf": (PACF, PHI, same, same, partial_autocorrelations(PHI)),
 }
 
@@ -268,11 +270,6 @@ def test_linear_takes_columns_in_any_units_and_a_latent_matrix():
         (dist.Normal().expand([2]), lambda: reparam.Linear(np.ones((2, 2))), "singular"),
         (dist.Normal().expand([2]), lambda: reparam.Linear(np.ones((3, 2))), "square"),
         (dist.Normal().expand([2]), lambda: Bijection(jnp.cumsum, domain=C.real_vector), "inverse"),
-        (
-            dist.Normal().expand([5000]),
-            lambda: reparam.PartialAutocorrelation(truncate=True),
-            "400 lags",
-        ),
     ],
 )
 def test_refusals(prior, make, cause):
