@@ -122,7 +122,9 @@ class _Shifted(dist.Distribution):
 
     def log_prob(self, value: Array) -> Array:
         log_scale = namespace(self.scale).log(abs(self.scale))
-        return self.standard.log_prob((value - self.loc) * (1 / self.scale)) - log_scale
+        z = (value - self.loc) * (1 / self.scale)
+        # The choice also keeps XLA from spreading each constant into an array of its own.
+        return jnp.where(jnp.isinf(z), -jnp.inf, self.standard.log_prob(z) - log_scale)
 
 
 def _shifted(standard: dist.Distribution, loc: Array, scale: Array) -> dist.Distribution | None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
@@ -50,10 +49,7 @@ class Linear(VectorTransform, tag="Linear"):
         self._set(matrix=matrix, inverse=inverse, log_det=log_det, name=name)
 
     def _times(self, matrix: Array, x: Array, log_det: Array) -> tuple[Array, Array]:
-        # A NumPy array would be copied to the device for every gradient.
-        with jax.ensure_compile_time_eval():
-            matrix = jnp.asarray(matrix, x.dtype)
-        y = jnp.einsum("...ij,...j->...i", matrix, x, precision="highest")
+        y = jnp.matvec(jnp.asarray(matrix, x.dtype), x)
         return y, jnp.broadcast_to(jnp.asarray(log_det, x.dtype), y.shape[:-1])
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
@@ -81,7 +77,7 @@ class PrecisionToCovariance(Transform, tag="PrecisionToCovariance"):
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         size, factor = x.shape[-1], jnp.linalg.cholesky(x)
         root = solve_columns(factor, jnp.eye(size, dtype=x.dtype))
-        y = jnp.matmul(root.mT, root, precision="highest")
+        y = root.mT @ root
         return (y + y.mT) / 2, -2 * (size + 1) * log_det_triangular(factor)
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
