@@ -13,8 +13,6 @@ from numpyro.distributions.constraints import Constraint
 from reparam.densities.preimages import PreimageSum
 from reparam.densities.routes import FreeLaw, family_behind, has_a_tail, route
 from reparam.errors import ReparamError
-from reparam.families.non_centered import Standardize
-from reparam.families.normal_score import Score
 from reparam.families.quantiles import quantile
 from reparam.families.table import has_atoms
 from reparam.pytree import Array, Shape
@@ -25,13 +23,10 @@ from reparam.transforms.binding import bind, direction
 from reparam.transforms.box_cox import BoxCox
 from reparam.transforms.branches import Branches
 from reparam.transforms.circular import Circular
-from reparam.transforms.round_trips import autodiff_log_det, needs_log_det_check
 from reparam.transforms.scalar import Affine, Power
 from reparam.transforms.scanned import Scannable
 from reparam.transforms.stack import Stack
 from reparam.transforms.wrappers import unwrap
-
-_LOG_DET_TOLERANCE = 0.05
 
 
 class Pushforward(Scannable):
@@ -90,39 +85,14 @@ class Pushforward(Scannable):
         draw = partial(self.start.sample, sample_shape=sample_shape)
         start = y = draw_stationary(draw, key) if self.is_truncated else draw(key)
         for i, layer in enumerate(self.rest.layers):
-            y = (
-                layer.draw(jax.random.fold_in(key, i), y)
-                if isinstance(layer, Circular)
-                else layer(y)
-            )
+            turns = isinstance(layer, Circular)
+            y = layer.draw(jax.random.fold_in(key, i), y) if turns else layer(y)
         ends = supports.ends(self.support)
         y = y if ends is None else supports.keep_inside(y, *ends)
         return y, [start] if self.starts_at_value else []
 
     def sample(self, key: Array, sample_shape: Shape = ()) -> Array:
         return self.sample_with_intermediates(key, sample_shape)[0]
-
-    def round_trip(self, value: Array) -> Array | None:
-        """`value` after the map has been undone and redone, or NaN where its Jacobian fails.
-
-        None if there is nothing to undo, or nothing unique to come back to.
-        """
-        first, *others = layers = self.transform.layers
-        by_prior = self.is_free_law or (
-            isinstance(first, Standardize) and first.is_standard and not others
-        )
-        if by_prior or any(isinstance(layer, Circular) for layer in layers):
-            return None
-        scored = isinstance(first, Score)
-        rest = Stack(others if scored else self.rest.layers)
-        start, log_det = rest.inverse_and_log_det(value)
-        valid = jnp.isfinite(log_det)
-        if isinstance(first, Score):
-            valid &= sum_last(jnp.abs(start) >= first.reach, rest.event_dim) == 0
-        if needs_log_det_check(rest, start.shape):
-            valid &= ~(jnp.abs(log_det + autodiff_log_det(rest, start)) > _LOG_DET_TOLERANCE)
-        valid = valid[(..., *(None,) * rest.codomain.event_dim)]
-        return jnp.where(valid, rest(jax.lax.optimization_barrier(start)), jnp.nan)
 
     def _off_the_ends(self, value: Array) -> Array:
         """A value on a closed end has a density, which is taken from just inside it."""
@@ -161,7 +131,7 @@ class Pushforward(Scannable):
             result = result + sum_last(jnp.where(held, -jnp.inf, 0.0), self.start.event_dim)
         result = sum_last(result, self._absorbed) + log_det
         result = result + jnp.zeros(self.batch_shape, result.dtype)
-        # There the inverse may also run, and land on a phantom mode.
+        # Outside the image the inverse may also run, and land on a phantom mode.
         return jnp.where(self._inside(value), result, -jnp.inf) if bounded else result
 
     def _monotone(self) -> tuple[dist.Distribution, Array]:

@@ -27,14 +27,16 @@ from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import Unconstrain, free_map
 
 # A point that moves by this share of the local spread is lost. Smaller moves count by their square.
-LOST_AT = 0.3
+_LOST_AT = 0.3
 _TOLERATED_LOSS = 0.001
+# Heavy tails always lose a little, so a vague prior may lose ten times as much.
+_VAGUE_WEIGHT = 0.1
 
 
 def share_lost(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """From 0 for a point that came back, to 1 for one that did not."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.minimum(error / (LOST_AT * spread), 1) ** 2, nan=1.0)
+        return np.nan_to_num(np.minimum(error / (_LOST_AT * spread), 1) ** 2, nan=1.0)
 
 
 def remedy() -> str:
@@ -102,9 +104,8 @@ def _indices(mapped: MappedPriors) -> tuple[list[np.ndarray], np.ndarray]:
     radius = np.linspace(1, 30 if intervals and rows > 15 else 12, rows)
     rng, indices = np.random.default_rng(0), []
     for shape in shapes:
-        shares = rng.uniform(0.4, 1, (*shape[::-1], rows)) * rng.choice(
-            [-1, 1], (*shape[::-1], rows)
-        )
+        size = (*shape[::-1], rows)
+        shares = rng.uniform(0.4, 1, size) * rng.choice([-1, 1], size)
         indices.append(middle + np.round(shares * radius).astype(int).T)
     return indices, SCORES[middle + radius.astype(int), None]
 
@@ -121,7 +122,7 @@ def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> n
     if not all(map(supports.is_real, pair.sources)):
         # A vague prior's spread in the logarithm would excuse anything.
         spread = np.minimum(spread, 6)
-    if (wrong := unexplained & (error > LOST_AT * spread)).any():
+    if (wrong := unexplained & (error > _LOST_AT * spread)).any():
         raise checks.not_undone(pair, trip, wrong)
     if mapped.layers and needs_log_det_check(pair.map, mapped.shapes[0]):
         checks.require_log_det(pair.map, trip.x[0], np.where(held, error + rounding, np.inf))
@@ -168,17 +169,14 @@ def find_loss(mapped: MappedPriors, *, informed: bool) -> ReparamError | None:
         )
         return flags > 0 if mapped.elementwise else flags.any()
 
-    counted = np.where(by_element("vague"), 0.0 if informed else 0.1, 1.0) * ~by_element(
-        "beyond_floats"
-    )
+    counted = np.where(by_element("vague"), 0.0 if informed else _VAGUE_WEIGHT, 1.0)
+    counted = np.where(by_element("beyond_floats"), 0.0, counted)
     error = np.max([by_point(field) for field in trip[3:]], 0)
     lost, weight = share_lost(error, spread), np.exp(-(scores**2) / 2) + np.zeros_like(error)
     loss = lost * weight * counted
     # One bad element of a large site is a small share of its mass.
     if loss.sum() <= _TOLERATED_LOSS * weight.sum() and loss.max() < 0.3:
         return None
-    if (loss * unexplained).sum() > loss.sum() / 2:
-        return checks.not_undone(
-            mapped.pair, trip, loss * unexplained == (loss * unexplained).max()
-        )
+    if (faults := loss * unexplained).sum() > loss.sum() / 2:
+        return checks.not_undone(mapped.pair, trip, faults == faults.max())
     return ReparamError(f"{_describe_loss(mapped, trip, loss, spread)} {remedy()}")

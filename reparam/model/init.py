@@ -47,9 +47,8 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
     shape = fn.shape(site["kwargs"]["sample_shape"])
     value = as_float(value)
     # A joint site's shape is only a guess until the model has run once.
-    if (step_of(site) is not None and value.ndim > len(shape)) or (
-        isinstance(fn, Carrier) and value.ndim
-    ):
+    joint = isinstance(fn, Carrier) and value.ndim
+    if joint or (step_of(site) is not None and value.ndim > len(shape)):
         return value
     try:
         value = jnp.broadcast_to(value, shape)
@@ -84,11 +83,8 @@ def _from_noise(fn: Any, noise: Array) -> Array | None:
     """A rough prior draw, for a family whose location and scale are known."""
     core, _, mask = unwrap(fn.law.base_dist if isinstance(fn, Coordinate) else fn)
     free = free_map(site_of(fn)[1].support)
-    if (
-        isinstance(core, dist.ImproperUniform)
-        or isinstance(unwrap(fn).core, dist.Uniform)
-        or mask is False
-    ):
+    flat = isinstance(core, dist.ImproperUniform) or mask is False
+    if flat or isinstance(unwrap(fn).core, dist.Uniform):
         return free.inv(_FLAT_SPREAD * noise)
     if (prior := free_location_scale(fn)) is None:
         return None

@@ -41,10 +41,19 @@ def _mapped(run: Run, sites: Sites) -> MappedPriors | None:
     return MappedPriors.of(found) if isinstance(found, Pushforward) else found
 
 
-def _is_informed(sites: Sites, rewriter: Rewriter) -> bool:
-    """Whether any later site could hold data. If not, the prior is the answer."""
-    later = dropwhile(lambda item: item[0] not in sites, rewriter.seen.items())
-    return any(msg["type"] == "sample" for _, msg in later)
+def _informed(rewriter: Rewriter) -> set[str]:
+    """The sites that come before one that could hold data. For others, the prior is the answer."""
+    backwards = reversed(list(rewriter.seen.items()))
+    return {name for name, _ in dropwhile(lambda item: item[1]["type"] != "sample", backwards)}
+
+
+def _fingerprint(x: Array) -> Any:
+    """What tells one argument's numbers from another's."""
+    if isinstance(x, jax.Array) and (
+        not x.is_fully_addressable or jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    ):
+        return x.shape
+    return zlib.crc32(np.asarray(x).tobytes())
 
 
 def _rerun(call: Call, real: Rewriter, seed: int, *strategies: Callable, strict: bool) -> Rewriter:
@@ -104,11 +113,12 @@ def _check_dependent(call: Call, real: Rewriter, wanted: set[Sites]) -> None:
     def pick(probe: Rewriter) -> dict:
         return {sites: _mapped(probe.run, sites) for sites in wanted}
 
+    before_data = _informed(real)
     for score, found in zip(_SCORES, _at_scores(call, real, pick)):
         for sites, mapped in found.items():
             if mapped is None or (score and mapped.trusted):
                 continue
-            informed = _is_informed(sites, real)
+            informed = not before_data.isdisjoint(sites)
             with at_site(_name(sites, real)):
                 loss = find_loss(mapped, informed=informed)
                 if loss and not score and not (informed and _has_vague_parent(call, real, sites)):
@@ -155,18 +165,17 @@ class Probes:
         leaves = [x for x in jax.tree.leaves((call.args, call.kwargs)) if is_array(x)]
         runnable = not is_traced(leaves)
         if runnable:
-            numbers = (x for x in leaves if jnp.issubdtype(jnp.result_type(x), np.number))
-            data = [jnp.result_type(float), *(zlib.crc32(np.asarray(x).tobytes()) for x in numbers)]
+            data = [jnp.result_type(float), *map(_fingerprint, leaves)]
             if data != self.data:
                 self.data, self.passed = data, set()
-        dependent = set()
+        dependent, before_data = set(), _informed(real)
         fresh = [sites for sites in real.run.mapped if sites not in self.passed]
         for sites in fresh:
             if (mapped := _mapped(real.run, sites)) and not mapped.is_fixed:
                 dependent.add(sites)
             elif mapped:
                 with at_site(_name(sites, real)):
-                    if loss := find_loss(mapped, informed=_is_informed(sites, real)):
+                    if loss := find_loss(mapped, informed=not before_data.isdisjoint(sites)):
                         raise loss
         if runnable and fresh:
             if real.run.moving_bounds:

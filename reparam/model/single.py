@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reparam.densities.law import Pushforward, site_of
+from reparam.densities.returns import returned
 from reparam.errors import ReparamError
 from reparam.families.non_centered import Standardize
 from reparam.model.conflicts import require_no_family
@@ -62,8 +63,8 @@ def rewrite(
         rest = rest.starting_at(new, bound(jnp.broadcast_to(start, shape)))
     y = rest.send(new)
     if outside.has(RoundTrips):
-        returned = law.round_trip(y) if all(kept) else y
-        RoundTrips.send(rest, name, returned, original=msg["name"], kept=all(kept))
+        back = returned(law, y) if all(kept) else y
+        RoundTrips.send(rest, name, back, original=msg["name"], kept=all(kept))
     known = new.get("intermediates")
     if known is not None and not known:
         # The density reads these, so that a gradient passes through the inverse only once. A draw

@@ -204,3 +204,9 @@ def test_a_map_that_closes_over_a_latent_waits_for_numbers(wrong):
     else:
         close(ours, stats.lognorm.logpdf(2, 1) + stats.norm.logpdf(1, scale=2))
         close(logp(model, s=2.0, u=1.0), ours)
+
+
+def test_arguments_of_any_kind():
+    model = apply(lambda labels, key: numpyro.sample("x", dist.Gamma(len(labels))), {"x": "log"})
+    close(logp(model, np.array(["a", "b"]), KEY, x_log=0.0), -1)
+    close(logp(model, np.array([None, "b"]), jax.random.key(0), x_log=0.0), -1)
