@@ -12,8 +12,10 @@ from scipy.special import expit, ndtr
 
 from reparam.concrete import evaluate
 from reparam.densities.law import Pushforward
-from reparam.families.table import family_of, free_location_scale
-from reparam.pytree import Array
+from reparam.densities.routes import has_a_tail
+from reparam.families.scales import Diagonal
+from reparam.families.table import family_of, free_location_scale, location_scale
+from reparam.pytree import Array, is_traced
 from reparam.transforms import supports
 from reparam.transforms.round_trips import MOST_POINTS
 from reparam.transforms.stack import Stack
@@ -109,6 +111,27 @@ def _integrated(core: dist.Distribution) -> Mass | None:
     return None
 
 
+def _from_standard(core: dist.Distribution) -> Mass | None:
+    """From the family's standard member, whose program serves parameters of every shape."""
+    with jax.core.eval_context():
+        parts = location_scale(core)
+    if not parts or not isinstance(parts.scale, Diagonal):
+        return None
+    standard, scale = parts.standard, np.asarray(parts.scale.factor)
+    if (
+        standard is None
+        or math.prod(standard.shape()) > 1
+        or (own := _integrated(standard)) is None
+    ):
+        return None
+    zeros, table = np.zeros(core.shape()), own.loc + own.scale * own.table
+    if supports.is_real(standard.support):
+        return Mass(zeros + np.asarray(parts.loc), zeros + scale, table, core.support)
+    # A scale shifts the log of the distance from a bound, and leaves a logit as it is.
+    shift = np.log(scale) if has_a_tail(standard.support) else 0.0
+    return Mass(zeros + shift, zeros + 1, table, core.support)
+
+
 def _moments(core: dist.Distribution) -> tuple[Array, Array] | None:
     free = free_map(core.support)
     shape = free.forward_shape(core.shape())
@@ -130,6 +153,8 @@ def locate(prior: dist.Distribution) -> Mass | None:
     if mask is False or isinstance(core, dist.ImproperUniform):
         return None
     with np.errstate(all="ignore"):
+        if core.batch_shape and not is_traced(core) and (mass := _from_standard(core)):
+            return mass
         if not core.event_dim and math.prod(core.shape()) <= _MOST_INTEGRATED:
             return _integrated(core)
     moments = evaluate(_moments, core)

@@ -1,6 +1,7 @@
 """Checking a map where its site's prior has mass, in the precision in use."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -31,6 +32,7 @@ _LOST_AT = 0.3
 _TOLERATED_LOSS = 0.001
 # Heavy tails always lose a little, so a vague prior may lose ten times as much.
 _VAGUE_WEIGHT = 0.1
+_PADDED_SIZES = (2**12, 2**15)
 
 
 def share_lost(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -110,6 +112,18 @@ def _indices(mapped: MappedPriors) -> tuple[list[np.ndarray], np.ndarray]:
     return indices, SCORES[middle + radius.astype(int), None]
 
 
+def _send(mapped: MappedPriors, points: Sequence[np.ndarray]) -> Trip | None:
+    """The round trip. Built-in maps of single numbers share a few programs among all shapes."""
+    shape, size = points[0].shape, points[0].size
+    if not (mapped.elementwise and mapped.trusted) or any(
+        map(np.ndim, jax.tree.leaves(mapped.pair))
+    ):
+        return round_trip(mapped.pair, points)
+    padded = next((n for n in _PADDED_SIZES if n >= size), size)
+    trip = round_trip(mapped.pair, [np.resize(points[0], padded)])
+    return trip and Trip(*([field[0][:size].reshape(shape)] for field in trip))
+
+
 def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> np.ndarray:
     """Refuse a user's map that is wrong at any point. Returns where rounding is not to blame."""
     pair = mapped.pair
@@ -158,7 +172,7 @@ def find_loss(mapped: MappedPriors, *, informed: bool) -> ReparamError | None:
     indices, scores = _indices(mapped)
     points, spreads = zip(*(mass.at(index) for mass, index in zip(masses, indices)))
     with checks.running(mapped.pair.label):
-        if (trip := round_trip(mapped.pair, points)) is None:
+        if (trip := _send(mapped, points)) is None:
             return None
         spread = by_point(spreads)
         unexplained = False if mapped.trusted else _require_no_fault(mapped, trip, spread)

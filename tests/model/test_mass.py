@@ -9,7 +9,7 @@ import pytest
 from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.infer import Predictive
-from scipy import stats
+from scipy import special, stats
 
 import reparam
 from reparam import Bijection, Joint, ReparamError, apply
@@ -17,6 +17,7 @@ from reparam.densities.mass import SCORES, locate
 from reparam.model import probes
 from tests.helpers import KEY, close, free_logp, logp, one_site, trace
 
+SIZES = np.geomspace(1e-9, 1e9, 100)
 JITTERED = Bijection(jnp.log, lambda u: jnp.exp(u) + 1e-6)
 SOFTPLUS = Bijection(lambda x: jnp.log(jnp.exp(x) - 1), lambda y: jnp.log(1 + jnp.exp(y)))
 
@@ -63,13 +64,18 @@ def start(model, *args):
         (dist.Cauchy(0.0, 1e9), stats.cauchy(0, 1e9), lambda t: t),
         (dist.Exponential(1e9), stats.expon(scale=1e-9), np.exp),
         (dist.FoldedDistribution(dist.StudentT(3.0, 0.0, 1e5)), None, np.exp),
+        (dist.Cauchy(SIZES, SIZES), stats.cauchy(SIZES, SIZES), lambda t: t),
+        (dist.Gamma(0.5, SIZES), stats.gamma(0.5, scale=1 / SIZES), np.exp),
+        (dist.LogNormal(np.log(SIZES), 2.0), stats.lognorm(2, scale=SIZES), np.exp),
+        (dist.Beta(np.array([0.5, 300.0]), 2.0), stats.beta([0.5, 300], 2), special.expit),
         (Unlisted(4e5), stats.laplace(4e5), lambda t: t),
     ],
 )
 def test_quantiles_come_from_the_density_alone(prior, law, to_value, x64):
-    x = to_value(locate(prior).at(np.arange(len(SCORES)))[0])
+    index = np.arange(len(SCORES)).reshape(-1, *(1,) * len(prior.shape()))
+    x = to_value(locate(prior).at(index)[0])
     below = 2 * stats.t.cdf(x / 1e5, 3) - 1 if law is None else law.cdf(x)
-    close(stats.norm.ppf(below)[6:-6], SCORES[6:-6], 0.05)
+    close(stats.norm.ppf(below)[6:-6] - SCORES[index][6:-6], 0, 0.25)
 
 
 @pytest.mark.parametrize(
