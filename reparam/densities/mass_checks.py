@@ -13,7 +13,7 @@ from reparam.densities.law import Pushforward
 from reparam.densities.mass import SCORES, Mass, locate
 from reparam.densities.routes import FreeLaw, family_behind
 from reparam.errors import ReparamError
-from reparam.pytree import Array, Shape, is_constant
+from reparam.pytree import Shape, is_constant
 from reparam.transforms import checks, supports
 from reparam.transforms.base import Transform
 from reparam.transforms.round_trips import (
@@ -30,8 +30,6 @@ from reparam.transforms.unconstrain import Unconstrain, free_map
 # A point that moves by this share of the local spread is lost. Smaller moves count by their square.
 _LOST_AT = 0.3
 _TOLERATED_LOSS = 0.001
-# Heavy tails always lose a little, so a vague prior may lose ten times as much.
-_VAGUE_WEIGHT = 0.1
 _PADDED_SIZES = (2**12, 2**15)
 
 
@@ -177,14 +175,9 @@ def find_loss(mapped: MappedPriors, *, informed: bool) -> ReparamError | None:
         spread = by_point(spreads)
         unexplained = False if mapped.trusted else _require_no_fault(mapped, trip, spread)
 
-    def by_element(name: str) -> Array:
-        flags = by_point(
-            [np.broadcast_to(getattr(m, name), t[:1].shape) for m, t in zip(masses, points)]
-        )
-        return flags > 0 if mapped.elementwise else flags.any()
-
-    counted = np.where(by_element("vague"), 0.0 if informed else _VAGUE_WEIGHT, 1.0)
-    counted = np.where(by_element("beyond_floats"), 0.0, counted)
+    excuses = (mass.vague if informed else mass.beyond_floats for mass in masses)
+    excused = by_point([np.broadcast_to(e, t[:1].shape) for e, t in zip(excuses, points)])
+    counted = excused == 0 if mapped.elementwise else not excused.any()
     error = np.max([by_point(field) for field in trip[3:]], 0)
     lost, weight = share_lost(error, spread), np.exp(-(scores**2) / 2) + np.zeros_like(error)
     loss = lost * weight * counted

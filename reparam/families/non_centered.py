@@ -1,7 +1,6 @@
 """Removing a prior's location and scale."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -60,11 +59,9 @@ class NonCentered(Template, tag="NonCentered"):
             None if site.enumerated else parts.standard,
             parts.log and not after_log,
         )
-        return (
-            whole
-            if supports.equals(self.centered, 0)
-            else self._partly(whole, site.shape[site.enumerated :])
-        )
+        if supports.equals(self.centered, 0):
+            return whole
+        return self._partly(whole, site.shape[site.enumerated :])
 
     def _partly(self, whole: "Standardize", shape: Shape) -> Transform:
         if not isinstance(whole.scale, Diagonal):
@@ -74,20 +71,22 @@ class NonCentered(Template, tag="NonCentered"):
             )
         require_fits("NonCentered's weights", self.centered, shape)
         loc, scale = self.centered * whole.loc, whole.scale.factor**self.centered
-        ends: Any = supports.ends(whole.target)
-        if not supports.is_real(whole.target):
-            scaled = supports.equals(whole.loc, 0) and supports.same(
-                whole.target, constraints.positive
+
+        def moved(end: Array) -> Array:
+            """An end at infinity, or at zero with no location, is one that no latent can move."""
+            stays = supports.equals(end, math.inf) or supports.equals(end, 0) & supports.equals(
+                whole.loc, 0
             )
-            ends = (
-                ends
-                if scaled
-                else [e if supports.equals(abs(e), math.inf) else loc + scale * e for e in ends]
-            )
-        ratio = whole.scale.factor / scale
+            return end if stays else loc + scale * end
+
+        ratio, target, offset = whole.scale.factor / scale, whole.target, 0.0
+        if not supports.equals(whole.loc, 0):
+            offset = whole.loc - loc * ratio
+        if not supports.is_real(target):
+            target = supports.between(*map(moved, supports.ends(target) or ()))
         return whole.replace(
-            target=supports.between(*ends),
-            loc=whole.loc - loc * ratio if not supports.equals(whole.loc, 0) else 0.0,
+            target=target,
+            loc=offset,
             scale=Diagonal(ratio),
             law=None if whole.law is None else _shifted(whole.law, loc, scale),
             is_standard=False,
@@ -160,11 +159,9 @@ class Standardize(Bound):
 
     @property
     def sign(self) -> Array:
-        return (
-            1
-            if self.is_standard or not isinstance(self.scale, Diagonal)
-            else jnp.sign(self.scale.factor)
-        )
+        if self.is_standard or not isinstance(self.scale, Diagonal):
+            return 1
+        return jnp.sign(self.scale.factor)
 
     def _log_scale(self, value: Array) -> Array:
         batch = value.shape[: value.ndim - self.scale.event_dim]

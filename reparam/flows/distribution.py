@@ -80,8 +80,14 @@ def param(name: str, flow: Transform) -> Transform:
     return with_weights(flow, numpyro.param(name, weights_of(flow)))
 
 
-def save(path: storage.PathLike, flow: Transform) -> None:
-    """Write a flow, or any built-in transform, to a file that holds data and no code."""
+def save(path: storage.PathLike, flow: Transform | str) -> None:
+    """Write a flow, or any built-in transform, to a file that holds data and no code.
+
+    Args:
+        path: Where to write.
+        flow: A transform or its registered name. It must hold no function.
+    """
+    flow = Stack(flow) if isinstance(flow, str) else flow
     if not isinstance(flow, Transform):
         raise ReparamError(f"cannot save {flow!r} as a flow. Call save(path, flow).")
     storage.write(path, flow)

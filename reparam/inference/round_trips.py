@@ -11,7 +11,7 @@ from reparam.devices import Spread
 from reparam.errors import ReparamError
 from reparam.indices import element_name, spaced
 from reparam.inference.dimensions import label
-from reparam.model.sites import RoundTrips
+from reparam.model.sites import OneSiteModel, RoundTrips
 from reparam.pytree import Array
 from reparam.target import Target
 
@@ -25,6 +25,9 @@ class RoundTripCheck:
     """Compiles in the background, so make it before sampling. `count` draws will be given."""
 
     def __init__(self, target: Target, count: int) -> None:
+        while isinstance(model := target.call.model, OneSiteModel):
+            # A tuned model's draws include those of the sites that it has replaced.
+            target = Target.of(model.model, target.call.args, target.call.kwargs, check_data=False)
         self.target = target
         self.owners: dict[str, Any] = {}
         if not any(target.sites[name].role == "new" for name in target.names("latent")):
@@ -63,9 +66,8 @@ class RoundTripCheck:
         layout, draws = self.target.layout, {}
         for slot in layout.slots:
             group = "coordinates" if self.target.sites[slot.name].role == "new" else "posterior"
-            draws[slot.name] = tree[group][label(slot.name)].values.reshape(-1, *slot.shape)[
-                self.rows
-            ]
+            values = tree[group][label(slot.name)].values
+            draws[slot.name] = values.reshape(-1, *slot.shape)[self.rows]
         (u,) = self._unconstrain([(draws,)])
         with np.errstate(all="ignore"):
             stretched, spread = _stretch(u)

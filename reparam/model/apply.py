@@ -75,7 +75,7 @@ class Applied:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if Outside.of().has(Plain):
             return self.model(*args, **kwargs)
-        rewriter = Rewriter(Run(self.rules))
+        rewriter = Rewriter(Run(self.rules, nested=Outside.of().has_traced()))
         result = rewriter.execute(self.model, *args, **kwargs)
         rewriter.run.require_all_met()
         self._probes.check(Call(self.model, args, kwargs), rewriter)

@@ -35,8 +35,12 @@ class Plain(Messenger):
 class Run:
     """What one run of a model has met, in and out of control flow."""
 
-    def __init__(self, rules: dict[str, Rule], *, strict: bool = False) -> None:
+    def __init__(
+        self, rules: dict[str, Rule], *, strict: bool = False, nested: bool = False
+    ) -> None:
         self.rules, self.strict = rules, strict
+        # Whether the model is only a part of a larger one.
+        self.nested = nested
         self.owners = {name: rule.sites for rule in rules.values() for name in rule.names}
         self.kinds: dict[str, str] = {}
         self.moving_bounds = False

@@ -255,6 +255,11 @@ class Outside:
                 return max(len(fn.batch_shape) + first + 1, 0)
         return 0
 
+    def has_traced(self) -> bool:
+        """Whether an active trace has met a sample site already."""
+        traces = (h.trace for h in self.stack if isinstance(h, handlers.trace))
+        return any(site["type"] == "sample" for trace in traces for site in trace.values())
+
     def has_plate(self) -> bool:
         """Whether a plate is active."""
         return any(map(_is_plate, self.stack))

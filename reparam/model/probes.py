@@ -43,6 +43,8 @@ def _mapped(run: Run, sites: Sites) -> MappedPriors | None:
 
 def _informed(rewriter: Rewriter) -> set[str]:
     """The sites that come before one that could hold data. For others, the prior is the answer."""
+    if rewriter.run.nested:
+        return set(rewriter.seen)
     backwards = reversed(list(rewriter.seen.items()))
     return {name for name, _ in dropwhile(lambda item: item[1]["type"] != "sample", backwards)}
 

@@ -14,6 +14,7 @@ from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_constant, is_traced
 from reparam.transforms import charts, checks, supports
 from reparam.transforms.base import Bound, Site, Transform, as_float
+from reparam.transforms.circular import Circular
 from reparam.transforms.scalar import Affine, Log
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
@@ -173,6 +174,11 @@ def check_transform(
         shape: That of the values. By default each axis has 3 elements.
     """
     stack = Stack(transform)
+    if any(isinstance(layer, Circular) for layer in stack.layers):
+        raise ReparamError(
+            "Circular is exact, but no bijection: it has many coordinates for each angle. Check "
+            "the other layers by themselves."
+        )
     if shape is None:
         size = next((layer.dim for layer in stack.layers if hasattr(layer, "dim")), 3)
         shape = (size,) * max(stack.event_dim, 1)

@@ -68,6 +68,14 @@ def test_nuts_refuses_too():
 
 
 @slow
+def test_a_tuned_model_is_checked_by_what_it_holds():
+    model = apply(measured(POSITIVE, 1e-6, 3e-7), {"x": JITTERED})
+    mcmc = run_nuts(reparam.tune(KEY, model, progress_bar=False), draws=300)
+    with pytest.raises(ReparamError, match="fails at the draws"):
+        reparam.to_arviz(mcmc)
+
+
+@slow
 def test_a_vague_precision_far_from_one():
     def model():
         precision = numpyro.sample("x", dist.Gamma(0.001, 0.001))

@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import reparam
@@ -23,6 +21,7 @@ QUANTILES = np.array([0.003, 0.05, 0.3, 0.5, 0.8, 0.97, 0.997])
 PRIORS = {
     "normal": (dist.Normal, stats.norm, "real"),
     "student": (lambda m, s: dist.StudentT(5.0, m, s), stats.t(5), "real"),
+    "cauchy": (dist.Cauchy, stats.cauchy, "real"),
     "gumbel": (dist.Gumbel, stats.gumbel_r, "real"),
     "logistic": (dist.Logistic, stats.logistic, "real"),
     "uniform": (lambda m, s: dist.Uniform(m, m + s), stats.uniform, "interval"),
@@ -134,16 +133,11 @@ def outcome(family, choice, loc, scale):
 @pytest.mark.parametrize("count", [40, pytest.param(400, marks=pytest.mark.slow)])
 def test_exact_or_refused(count, tolerance, record_property):
     counts = Counter()
-
-    @settings(max_examples=count)
-    @given(seed=st.integers(0, 2**32))
-    def check(seed):
+    for seed in range(count):
         rng = np.random.default_rng(seed)
         loc = float(rng.choice([-1, 0, 1]) * 10 ** rng.uniform(0, 6))
         case = rng.choice(list(PRIORS)), rng.integers(1000), loc, float(10 ** rng.uniform(-9, 9))
         counts[outcome(*case)] += 1
-
-    check()
     record_property("scales", f"{jnp.result_type(float)}: {dict(sorted(counts.items()))}")
     # Refusing everything must not pass, and neither must checking nothing.
     assert counts["exact"] > 0.5 * counts.total()

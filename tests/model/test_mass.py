@@ -120,9 +120,20 @@ def test_sound_enough_maps_keep_their_density(prior, transform):
     close(logp(apply(observed(prior), {"x": stack}), u=0.7), logp(observed(prior), x=x) + log_det)
 
 
-def test_without_data_a_vague_prior_is_the_answer():
+@pytest.mark.parametrize("prior", [dist.Normal(0.0, 1e3), dist.Weibull(30.0, 1.5), dist.Cauchy()])
+def test_without_data_a_vague_prior_is_the_answer(prior):
     with pytest.raises(ReparamError, match="cannot recover"):
-        start(apply(one_site(dist.Normal(0.0, 1e3)), {"x": "exp"}))
+        start(apply(one_site(prior), {"x": "exp"}))
+
+
+def test_data_may_follow_in_a_larger_model():
+    def model():
+        scale = numpyro.sample("scale", dist.HalfNormal())
+        x = apply(one_site(dist.Cauchy()), {"x": "exp"})()
+        numpyro.sample("y", dist.Normal(x, scale), obs=0.0)
+
+    expected = stats.halfnorm.logpdf(1) + stats.cauchy.logpdf(0) + stats.norm.logpdf(0)
+    close(logp(model, scale=1.0, x_exp=1.0), expected)
 
 
 def test_prior_draws_are_not_clamped():

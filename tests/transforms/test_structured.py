@@ -210,6 +210,43 @@ def test_total_and_shares_are_independent_gammas(model, shape):
     close(ours, stats.gamma.logpdf(parts, [1, 2, 3], scale=1e5).sum())
 
 
+def test_a_mean_and_zero_sum_deviations():
+    joint = Joint(
+        lambda x: (x.mean(-1), x - x.mean(-1, keepdims=True)),
+        lambda mean, deviations: mean[..., None] + deviations,
+        names=("mean", "deviations"),
+        supports=(C.real, C.zero_sum(1)),
+    )
+    model = apply(one_site(dist.Normal(0, 1e4).expand([2, 4]).to_event(1)), {("x",): joint})
+    mean, deviations = np.array([1e3, -2e4]), 1e4 * np.stack([PARTS - 0.25, 0.25 - PARTS])
+    ours = jax.jit(lambda mean: logp(model, mean=mean, deviations=deviations))(mean)
+    apart = dist.ZeroSumNormal(1e4, (4,)).log_prob(deviations) + stats.norm.logpdf(mean, 0, 5e3)
+    close(ours, apart.sum())
+
+
+def test_a_correlation_matrix_to_its_factor(x64):
+    factor = Bijection(
+        jnp.linalg.cholesky, lambda f: f @ f.T, domain=C.corr_matrix, codomain=C.corr_cholesky
+    )
+    value = np.linalg.cholesky(split(COV)[1])
+    ours = jax.jit(pushforward(dist.LKJ(3, 2.0), factor).log_prob)(value)
+    close(ours, dist.LKJCholesky(3, 2.0).log_prob(value), 1e-9)
+
+
+def test_cutpoints_to_a_start_and_gaps():
+    joint = Joint(
+        lambda c: (c[0], jnp.diff(c)),
+        lambda start, gaps: start + jnp.cumsum(jnp.append(0, gaps)),
+        names=("start", "gaps"),
+        supports=(C.real, C.positive),
+    )
+    prior = dist.TransformedDistribution(
+        dist.Normal(5, 1).expand([3]), transforms.OrderedTransform()
+    )
+    ours = logp(apply(one_site(prior), {("x",): joint}), start=4.0, gaps=np.array([100.0, 200.0]))
+    close(ours, stats.norm.logpdf(-1) + stats.lognorm.logpdf([100, 200], 1, scale=np.exp(5)).sum())
+
+
 def test_explain_counts_a_simplex_by_its_dimension():
     def temper(p, t):
         return p**t / (p**t).sum()
