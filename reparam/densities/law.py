@@ -124,12 +124,12 @@ class Pushforward(Scannable):
             intermediates = self.pull_back(safe)
         start, log_det = intermediates
         result = self.start.log_prob(start)
+        result = sum_last(result, self._absorbed) + log_det
         is_half_line = has_a_tail(self.start.support) and not supports.is_real(self.start.support)
         if self.starts_at_value and is_half_line:
             # Past the largest float the value stays put, and the Jacobian alone would keep rising.
             held = jnp.abs(start) > jnp.finfo(start.dtype).max / 8
-            result = result + sum_last(jnp.where(held, -jnp.inf, 0.0), self.start.event_dim)
-        result = sum_last(result, self._absorbed) + log_det
+            result = jnp.where(held.any(tuple(range(-self.rest.event_dim, 0))), -jnp.inf, result)
         result = result + jnp.zeros(self.batch_shape, result.dtype)
         # Outside the image the inverse may also run, and land on a phantom mode.
         return jnp.where(self._inside(value), result, -jnp.inf) if bounded else result
