@@ -126,8 +126,8 @@ class Pushforward(Scannable):
         result = self.start.log_prob(start)
         result = sum_last(result, self._absorbed) + log_det
         is_half_line = has_a_tail(self.start.support) and not supports.is_real(self.start.support)
-        if self.starts_at_value and is_half_line:
-            # Past the largest float the value stays put, and the Jacobian alone would keep rising.
+        if self.starts_at_value and is_half_line and any(m.trusted for m in self.rest.layers):
+            # Built-in maps stop at the largest float, where the Jacobian alone would keep rising.
             held = jnp.abs(start) > jnp.finfo(start.dtype).max / 8
             result = jnp.where(held.any(tuple(range(-self.rest.event_dim, 0))), -jnp.inf, result)
         result = result + jnp.zeros(self.batch_shape, result.dtype)

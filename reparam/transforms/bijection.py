@@ -141,6 +141,10 @@ class Bijection(Transform):
             x = self.solve(as_float(y))
             return x, -self.forward_and_log_det(x)[1]
         x, log_det = self._run(self.inverse, as_float(y), self.codomain, self.domain)
+        if self.domain.event_dim == 0 and not supports.is_real(self.domain):
+            # Cheaper than `admit`: what rounds onto a bound has no density either.
+            low, high = supports.ends(self.domain) or (-math.inf, math.inf)
+            return x, log_det + jnp.where((x > low) & (x < high), 0.0, -jnp.inf)
         x, penalty = charts.admit(x, self.domain)
         return x, log_det + penalty
 
