@@ -13,6 +13,7 @@ from reparam.densities.law import Pushforward
 from reparam.densities.mass import SCORES, Mass, locate
 from reparam.densities.routes import FreeLaw, family_behind
 from reparam.errors import ReparamError
+from reparam.flows.distribution import is_trainable
 from reparam.pytree import Shape, is_constant
 from reparam.transforms import checks, supports
 from reparam.transforms.base import Transform
@@ -87,7 +88,7 @@ class MappedPriors(NamedTuple):
     @property
     def is_fixed(self) -> bool:
         """Whether no latent can move the priors or a built-in layer."""
-        built_in = [layer for layer in self.layers if layer.trusted and not hasattr(layer, "dim")]
+        built_in = [layer for layer in self.layers if layer.trusted and not is_trainable(layer)]
         return is_constant((self.priors, built_in))
 
 
@@ -127,7 +128,7 @@ def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> n
     pair = mapped.pair
     checks.require_inside(pair.label, trip.y, pair.targets, overflow=True)
     error = by_point(trip.error)
-    rounding = by_point(trip.map_rounding) + by_point(trip.own_rounding)
+    rounding = trip.rounding()
     held = ~trip.past_floats()
     held = held & (by_point(trip.y) != 0) if mapped.elementwise else held.all(1, keepdims=True)
     unexplained = held & np.isfinite(error) & (error > 16 * rounding)

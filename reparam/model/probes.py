@@ -170,8 +170,10 @@ class Probes:
             data = [jnp.result_type(float), *map(_fingerprint, leaves)]
             if data != self.data:
                 self.data, self.passed = data, set()
-        dependent, before_data = set(), _informed(real)
         fresh = [sites for sites in real.run.mapped if sites not in self.passed]
+        if not fresh:
+            return
+        dependent, before_data = set(), _informed(real)
         for sites in fresh:
             if (mapped := _mapped(real.run, sites)) and not mapped.is_fixed:
                 dependent.add(sites)
@@ -179,7 +181,7 @@ class Probes:
                 with at_site(_name(sites, real)):
                     if loss := find_loss(mapped, informed=not before_data.isdisjoint(sites)):
                         raise loss
-        if runnable and fresh:
+        if runnable:
             if real.run.moving_bounds:
                 _check_moving_bounds(call, real)
             if reachable := {sites for sites in dependent if sites[0] not in real.run.in_bodies}:

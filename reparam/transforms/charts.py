@@ -32,10 +32,13 @@ def dimension(sets: Sets, shapes: Sequence[Shape]) -> int:
     return sum(math.prod(free_map(s).forward_shape(shape)) for s, shape in zip(sets, shapes))
 
 
+def _is_thin(support: Constraint, shape: Shape) -> bool:
+    return dimension([support], [shape]) < math.prod(shape)
+
+
 def chart(support: Constraint, shape: Shape) -> Transform:
     """`free_map` on a set with fewer dimensions than entries, and the identity on any other."""
-    thin = dimension([support], [shape]) < math.prod(shape)
-    return free_map(support if thin else constraints.real)
+    return free_map(support if _is_thin(support, shape) else constraints.real)
 
 
 class Charted:
@@ -98,7 +101,7 @@ def admit(x: Array, support: Constraint) -> tuple[Array, Array]:
     if (ends := supports.ends(support)) is None:
         x = project(x, support)
         # Off a thin set, its chart gives NaN by itself.
-        thin = dimension([support], [x.shape]) < x.size
+        thin = _is_thin(support, x.shape)
         inside = jnp.ones(x.shape[: x.ndim - support.event_dim], bool) if thin else support(x)
         return x, jnp.where(inside, 0.0, -jnp.inf)
     slack = _ROUNDING_ERRORS * jnp.finfo(x.dtype).eps * jnp.abs(x)

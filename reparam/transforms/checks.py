@@ -17,6 +17,7 @@ from reparam.pytree import Array, Shape
 from reparam.transforms import autodiff, charts, supports
 from reparam.transforms.base import Transform
 from reparam.transforms.bijection import Bijection, limit_at
+from reparam.transforms.matrices import balanced
 from reparam.transforms.round_trips import (
     MOST_POINTS,
     Pair,
@@ -141,9 +142,7 @@ def _require_full_rank(pair: Pair, trip: Trip, row: int) -> None:
         return
     eps = np.finfo(blocks.dtype).eps
     blocks = blocks[np.isfinite(blocks).all((-2, -1))].astype(float)[:256]
-    for axis in (-1, -2):
-        blocks = blocks / np.maximum(np.abs(blocks).max(axis, keepdims=True), 1e-300)
-    singular = np.linalg.svd(blocks, compute_uv=False)
+    singular = np.linalg.svd(balanced(blocks), compute_uv=False)
     if len(blocks) and np.mean(singular[:, -1] <= 4 * eps * singular[:, 0]) > 0.5:
         raise ReparamError(
             f"{pair.label} collapses a dimension: its Jacobian has deficient rank, so it is not "
@@ -154,7 +153,7 @@ def _require_full_rank(pair: Pair, trip: Trip, row: int) -> None:
 def require_undone(pair: Pair, trip: Trip, points: Sequence[np.ndarray]) -> None:
     """Refuse a trip from `points` that rounding does not explain, or that leaves the targets."""
     tolerance = 10 * math.sqrt(np.finfo(trip.x[0].dtype).eps)
-    rounding = by_point(trip.map_rounding) + by_point(trip.own_rounding)
+    rounding = trip.rounding()
     # A NaN would excuse itself through `rounding`.
     wrong = by_point(trip.error) > tolerance * (1 + np.abs(by_point(points))) + 16 * rounding
     wrong |= np.isnan(by_point(trip.returned)).any(1, keepdims=True)

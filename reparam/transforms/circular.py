@@ -10,13 +10,12 @@ from dataclasses import field
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.nn import log_sigmoid
 from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
 from reparam.errors import ReparamError
-from reparam.pytree import Array, is_traced
+from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.base import Site, Transform
 
@@ -77,7 +76,7 @@ class Circular(Transform, tag="Circular"):
 
     def specialize(self, site: Site) -> Transform:
         own = supports.ends(site.support) or (-math.inf, math.inf)
-        if any(not is_traced(end) and np.any(np.isinf(end)) for end in own):
+        if supports.any_infinite(*own):
             raise ReparamError(
                 "Circular needs an angle, or a support with two bounds, but found "
                 f"{supports.describe(site.support)}. Use a prior such as VonMises or Uniform."

@@ -12,12 +12,15 @@ from reparam.transforms.base import Transform, VectorTransform
 from reparam.triangular import log_det_triangular, solve_columns
 
 
-def _require_invertible(matrix: np.ndarray, eps: float) -> None:
-    balanced = matrix
+def balanced(matrix: np.ndarray) -> np.ndarray:
+    """With rows and columns scaled, so that different units do not pass for a deficient rank."""
     for axis in (-1, -2):
-        # Rows and columns in different units are no reason to refuse.
-        balanced = balanced / np.maximum(np.abs(balanced).max(axis, keepdims=True), 1e-300)
-    if not np.isfinite(matrix).all() or np.any(np.linalg.cond(balanced, 1) * eps > 1):
+        matrix = matrix / np.maximum(np.abs(matrix).max(axis, keepdims=True), 1e-300)
+    return matrix
+
+
+def _require_invertible(matrix: np.ndarray, eps: float) -> None:
+    if not np.isfinite(matrix).all() or np.any(np.linalg.cond(balanced(matrix), 1) * eps > 1):
         raise ReparamError(
             "Linear's matrix is singular or not finite, so the map is not one-to-one. If it "
             "comes from a design matrix, remove the collinear columns."

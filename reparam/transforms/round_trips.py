@@ -82,6 +82,10 @@ class Trip(NamedTuple):
     # How far x is from the point that was asked for.
     misplaced: list[np.ndarray]
 
+    def rounding(self) -> np.ndarray:
+        """By point and coordinate, how far rounding on both sides can move the point."""
+        return by_point(self.map_rounding) + by_point(self.own_rounding)
+
     def past_floats(self) -> np.ndarray:
         """By point and element, whether y has overflowed or is held at the least float."""
         size, info = np.abs(by_point(self.y)), np.finfo(self.y[0].dtype)

@@ -139,7 +139,7 @@ class Logit(Transform, tag="Logit"):
     def specialize(self, site: Site) -> Transform:
         low, high = supports.ends(site.support) or (-math.inf, math.inf)
         low, high = low if self.low is None else self.low, high if self.high is None else self.high
-        if any(not is_traced(end) and np.any(np.isinf(end)) for end in (low, high)):
+        if supports.any_infinite(low, high):
             raise ReparamError(
                 f"{self.label} needs a support with two bounds, but found "
                 f"{supports.describe(site.support)}. Use 'unconstrain', which suits any support."

@@ -107,6 +107,11 @@ def ends(support: Constraint) -> tuple[Array, Array] | None:
     return None
 
 
+def any_infinite(*bounds: Array) -> bool:
+    """Whether some element of a bound is known to be infinite."""
+    return any(not is_traced(end) and np.any(np.isinf(end)) for end in bounds)
+
+
 def equals(a: Array, b: Array) -> bool:
     """Whether `a` is known to equal `b` for every element and every value of the latents."""
     return is_constant((a, b)) and bool(np.all(np.equal(a, b)))
