@@ -40,8 +40,8 @@ def _call(fn: Callable, args: tuple) -> Any:
 
 
 # One unoptimized program compiles in about the time of two eager operations.
-_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-_program = _jit(_call, static_argnums=0)
+quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+_program = quick_jit(_call, static_argnums=0)
 
 
 def _needs_tracers(traced: Any, args: Any) -> bool:
@@ -75,7 +75,7 @@ def evaluate_each(fn: Callable[[Array], Any], points: Iterable[float]) -> Iterat
         return [leaf for leaf in found[0] if isinstance(leaf, jax.core.Tracer)]
 
     with jax.core.eval_context():
-        traced = _jit(computed).trace(0.0)
+        traced = quick_jit(computed).trace(0.0)
         if _needs_tracers(traced, 0.0):
             return
         program = traced.lower().compile()

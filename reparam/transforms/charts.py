@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import constraints
 from numpyro.distributions.constraints import Constraint
 
@@ -18,6 +19,7 @@ from reparam.transforms.unconstrain import free_map
 
 Sets = Sequence[Constraint]
 _SYMMETRIC = (constraints.positive_definite, constraints.positive_semidefinite)
+_CORRELATIONS = (constraints.corr_matrix, constraints.corr_cholesky)
 _TRIANGULAR = (
     constraints.lower_cholesky,
     constraints.softplus_lower_cholesky,
@@ -34,6 +36,36 @@ def dimension(sets: Sets, shapes: Sequence[Shape]) -> int:
 
 def _is_thin(support: Constraint, shape: Shape) -> bool:
     return dimension([support], [shape]) < math.prod(shape)
+
+
+def has_fixed_entries(support: Constraint) -> bool:
+    """Whether `support` is a thin set that `free_entries` and `along` know."""
+    support = supports.elementwise(support)
+    kinds = (constraints.simplex, *_CORRELATIONS, *_SYMMETRIC, *_TRIANGULAR)
+    return isinstance(support, constraints.zero_sum) or any(support is kind for kind in kinds)
+
+
+def free_entries(support: Constraint, shape: Shape) -> np.ndarray:
+    """The entries of a thin set's value that NumPyro's density is of. They fix the others."""
+    if support.event_dim == 2 and not isinstance(support, constraints.zero_sum):
+        offset = -any(support is kind for kind in _CORRELATIONS)
+        return np.broadcast_to(np.tri(shape[-1], k=offset, dtype=bool), shape)
+    index = np.indices(shape, sparse=True)[len(shape) - support.event_dim :]
+    return np.broadcast_to(math.prod(own < own.max() for own in index) > 0, shape)
+
+
+def along(support: Constraint, x: Array, tangent: Array) -> Array:
+    """The tangent to a thin set at `x`, from one that moves only the free entries."""
+    if support is constraints.simplex or isinstance(support, constraints.zero_sum):
+        for axis in range(-support.event_dim, 0):
+            last = jnp.arange(x.shape[axis]).reshape(-1, *(1,) * (-1 - axis)) == x.shape[axis] - 1
+            tangent = tangent - last * tangent.sum(axis, keepdims=True)
+    elif support is constraints.corr_cholesky:
+        eye = jnp.eye(x.shape[-1], dtype=x.dtype)
+        tangent = tangent - eye * ((x * tangent).sum(-1) / (x * eye).sum(-1))[..., None]
+    elif any(support is kind for kind in (constraints.corr_matrix, *_SYMMETRIC)):
+        tangent = tangent + jnp.tril(tangent, -1).mT
+    return tangent
 
 
 def chart(support: Constraint, shape: Shape) -> Transform:

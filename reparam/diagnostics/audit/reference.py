@@ -1,218 +1,175 @@
-"""Auditing a hand-written model against the natural one."""
+"""Auditing a model against the natural one: do their log densities differ by the Jacobian?"""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from numpyro.ops.provenance import eval_provenance
 
-from reparam.diagnostics.audit.findings import Audit, Finding, apply_line, finding
-from reparam.diagnostics.audit.terms import (
-    Block,
-    Parts,
-    Probe,
-    connected,
-    diagonal_blocks,
-    is_level,
-    name_faults,
-    site_log_prob,
-)  # fmt: skip
-from reparam.errors import ReparamError, suggest
-from reparam.target import Target
-from reparam.transforms.unconstrain import free_map
+from reparam.diagnostics.audit.corrected import needed
+from reparam.diagnostics.audit.findings import Audit, Finding
+from reparam.diagnostics.audit.jacobians.determinants import Jacobian, Measured, Term, measure
+from reparam.diagnostics.audit.jacobians.multiples import KINDS, Gauge
+from reparam.diagnostics.audit.jacobians.probes import Probes
+from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT, Slopes, latent_variables
+from reparam.diagnostics.audit.pair import Pair
+from reparam.diagnostics.audit.tracing.statements import Statement
+from reparam.diagnostics.audit.verdicts import GUARD, Verdicts, listed, located, titled
+
+_FAR = np.array([1e13, 1e14])
 
 
-class _Pair:
-    """A model and its reference, at the same point."""
-
-    def __init__(self, probe: Probe, reference: Target, to_reference: Callable | None) -> None:
-        self.probe, self.reference, self.to_reference = probe, reference, to_reference
-        self.names = self.reference.names("latent")
-
-    def traces(self, free: Parts) -> tuple[dict, dict, Parts]:
-        trace, log_dets = self.probe.run(free)
-        values = {name: trace[name]["value"] for name in self.probe.target.sites}
-        values |= self.to_reference(dict(values)) if self.to_reference else {}
-        for name in self.reference.names("latent", "discrete"):
-            shape = self.reference.sites[name].shape
-            if name not in values or jnp.shape(values[name]) != shape:
-                raise ReparamError(
-                    f"Site {name!r}: the model has no value of shape {shape} for "
-                    f"this latent of the reference. Add a deterministic site of that name, or pass "
-                    f"to_reference=. {'' if name in values else suggest(name, values)}"
-                )
-        return (
-            trace,
-            self.reference.trace(
-                {n: values[n] for n in self.reference.names("latent", "discrete")}
-            ),
-            log_dets,
-        )
-
-    def mapped(self, free: Parts) -> Parts:
-        """The reference's unconstrained values."""
-        other = self.traces(free)[1]
-        return {n: free_map(other[n]["fn"].support)(other[n]["value"]) for n in self.names}
-
-    def measure(self, free: Parts, log_dets: dict[Block, Callable]) -> dict[str, Any]:
-        own, other, before = self.traces(free)
-        after = {
-            n: free_map(other[n]["fn"].support).forward_and_log_det(other[n]["value"])[1].sum()
-            for n in self.names
-        }
-        needed, signs = [], []
-        for block, log_det in log_dets.items():
-            value, sign = log_det(free)
-            needed.append(
-                value - sum(after[n] for n in block.outputs) - sum(before[n] for n in block.inputs)
-            )
-            signs.append(sign)
-        sides = ((own, self.probe.sizes), (other, self.names))
-        return {
-            "terms": [
-                {n: site_log_prob(s) for n, s in t.items() if s["type"] == "sample"}
-                for t, _ in sides
-            ],
-            "values": [{n: t[n]["value"] for n in names} for t, names in sides],
-            "needed": needed,
-            "signs": signs,
-        }
+class _UndecidedError(Exception):
+    """The two densities cannot be compared. Its text says why."""
 
 
-def _difference(own: Parts, other: Parts, eps: float) -> tuple[np.ndarray, np.ndarray]:
-    """The difference of the log densities, and the size of the terms in it.
-
-    A site that both models have is left out, so that a large likelihood cannot drown the term.
-    """
-    shared = {
-        n
-        for n in own.keys() & other.keys()
-        if own[n].shape == other[n].shape
-        and np.allclose(own[n], other[n], 200 * eps, 200 * eps, True)
-    }
-    count = len(next(iter(own.values())))
-    terms = [
-        sign * t.reshape(count, -1)
-        for sign, side in ((1, own), (-1, other))
-        for n, t in side.items()
-        if n not in shared
-    ]
-    joined = np.concatenate([np.zeros((count, 1)), *terms], 1)
-    return joined.sum(1), np.abs(joined).sum(1)
-
-
-def against_reference(probe: Probe, reference: Target, to_reference: Callable | None) -> Audit:
+def audit_against(rng: np.random.Generator, pair: Pair) -> Audit:
     """The log densities must differ by the log-determinant of the map, and a constant."""
-    pair, report = _Pair(probe, reference, to_reference), Audit()
-    shapes = jax.eval_shape(probe.layout.split, probe.draw(1)[0])
-    needs = {
-        n: set(inputs)
-        for n, inputs in eval_provenance(lambda **free: pair.mapped(free), **shapes).items()
+    traced, verdicts = pair.traced, Verdicts(pair.traced)
+    probes = pair.space.probe(rng, [list(traced.latents)])
+    names = {traced.latents[name]: name for name in traced.thin}
+    kept = {
+        s: names[s.value]
+        for s in pair.statements
+        if s.value in names and s.law.thin is traced.thin[names[s.value]]
     }
-    sizes = {name: math.prod(reference.sites[name].free_shape) for name in pair.names}
-    blocks = diagonal_blocks(needs, sizes, probe.sizes)
-    left = [n for n in pair.names if not any(n in b.outputs for b in blocks)]
-    left += [n for n in probe.sizes if not any(n in b.inputs for b in blocks)]
-    if left:
-        message = (
-            f"The map to the reference is not one-to-one at {', '.join(left)} (it takes "
-            f"{probe.layout.dim} dimensions to {sum(sizes.values())}), so no Jacobian term exists."
-        )
-        return Audit(
-            [
-                Finding(
-                    "other",
-                    tuple(dict.fromkeys(left)),
-                    message,
-                    "reparam.apply(natural_model, spec)",
-                )
-            ]
-        )
-    log_dets = {block: fn for block in blocks if (fn := probe.log_det(pair.mapped, block))}
-    measure = probe.compile(lambda free: pair.measure(free, log_dets))
+    try:
+        terms, spare = _terms(pair, probes, kept)
+        if not _leaves_support(verdicts, pair, probes):
+            _judge(verdicts, pair, probes, measure(terms, probes.scores.x), spare)
+    except _UndecidedError as error:
+        verdicts.report.unchecked.append(str(error))
+    if verdicts.report.ok:
+        single = (term for term in terms if len(term.statements) == len(term.variables) == 1)
+        maps = kept | {term.statements[0]: term.variables[0].name for term in single}
+        verdicts.report.unchecked += _not_onto(pair, probes, maps)
+    return verdicts.finish()
 
-    # Rounding is least where the density is highest.
-    pool = probe.draw(32)
-    heights = sum(t.reshape(len(pool), -1).sum(1) for t in measure(pool)["terms"][0].values())
-    base = pool[np.argmax(np.nan_to_num(heights, nan=-np.inf))]
-    for names in connected([*needs.values(), *(set(block.inputs) for block in blocks)]):
-        own = [block for block in blocks if block.inputs[0] in names]
-        if any(block not in log_dets for block in own):
-            report.unchecked.append(
-                f"the map from {', '.join(names)} mixes too many elements for a dense Jacobian."
+
+def _terms(pair: Pair, probes: Probes, kept: dict[Statement, str]) -> tuple[list[Term], list[str]]:
+    """The terms, and the latents that the reference has no dimensions for."""
+    derived = [s for s in pair.statements if s not in kept]
+    variables = latent_variables(pair.traced, set(pair.traced.thin) - set(kept.values()))
+    if not derived:
+        return [], [v.name for v in variables]
+    free = np.flatnonzero(np.concatenate([[], *(v.free for v in variables)]))
+    size, title = sum(s.size for s in derived), titled(derived)
+    if len(free) >= size:
+        slopes = Slopes(pair.traced, derived, variables)
+        slopes.find_pattern(probes.scores.x, set())
+        jacobian = Jacobian(derived, [slopes], probes.ring == "near")
+        matched = jacobian.match(entries := np.arange(len(jacobian.rows)))
+        is_square = jacobian.count(entries) == size == len(np.unique(jacobian.columns))
+        if matched is not None and is_square and (terms := jacobian.terms(entries, matched)):
+            spare = jacobian.variables_of(np.setdiff1d(free, jacobian.columns))
+            return terms, [v.name for v in spare]
+        if slopes.tangled or (matched is not None and is_square):
+            raise _UndecidedError(
+                f"the map to {title} mixes more than {DENSE_LIMIT:,} elements. Audit a smaller "
+                "instance of the model."
             )
-            continue
-        points, varied = probe.around(base, names)
-        with np.errstate(all="ignore"):
-            _judge(
-                report, probe, measure(points), varied, {list(log_dets).index(b): b for b in own}
+    raise _UndecidedError(
+        f"the map to {title} takes {len(free)} dimensions to {size} and is not one-to-one, so no "
+        "term exists. Pass a reference with the model's dimensions, or audit the model by itself."
+    )
+
+
+def _leaves_support(verdicts: Verdicts, pair: Pair, probes: Probes) -> bool:
+    rows = np.isfinite(probes.scores.log_density) & (probes.ring == "near")
+    for s, inside in zip(pair.statements, pair.watched(probes.scores).inside[rows].T):
+        # NumPyro tests a thin set's equalities almost to the digit.
+        if s.law.thin is None and not inside.all():
+            message = f"The model gives {titled([s])} values outside its support in the reference."
+            fix = f"# Keep {s.name!r} inside the support that it has in the reference."
+            verdicts.report.findings.append(
+                Finding("other", (s.name,), message, fix, str(s.law.place))
             )
-    return report
+    return bool(verdicts.report.findings)
+
+
+def _gauge(pair: Pair, probes: Probes, measured: dict[Term, Measured]) -> Gauge:
+    parts, possible = pair.watched(probes.scores).parts, np.isfinite(probes.scores.log_density)
+    gauge = Gauge(probes, list(measured.values()), parts, possible, pair.narrow)
+    if not gauge.is_enough:
+        raise _UndecidedError(
+            f"the map to {titled(pair.statements)} is singular, or a density is not finite, at "
+            "most test points. Check the map, and the supports."
+        )
+    for term, own in measured.items():
+        if own.turned[gauge.good].any():
+            raise _UndecidedError(
+                f"the map to {titled(term.statements)} is many-to-one, so no term exists. "
+                "Constrain its latents to one branch."
+            )
+        if gauge.varies(own) and gauge.is_level(own.value):
+            raise _UndecidedError(
+                f"rounding in the likelihood hides the term for {titled(term.statements)}. Audit "
+                "with fewer rows, or in float64."
+            )
+    return gauge
 
 
 def _judge(
-    report: Audit, probe: Probe, data: dict[str, Any], varied: np.ndarray, blocks: dict[int, Block]
+    verdicts: Verdicts, pair: Pair, probes: Probes, measured: dict[Term, Measured], spare: list[str]
 ) -> None:
-    def fault(kind: str, block: Block, remark: str = "") -> None:
-        inputs, outputs = (
-            {n: values[n] for n in names} for values, names in zip(data["values"], block[::-1])
-        )
-        fix = (
-            "give both models the same density here"
-            if block.outputs == block.inputs
-            else apply_line(outputs, inputs)
-        )
-        report.findings.append(finding(kind, block.outputs, block.inputs, fix, remark))
-
-    supplied, magnitude = _difference(data["terms"][0], data["terms"][1], probe.eps)
-    possible = np.isfinite(
-        sum(t.reshape(len(varied), -1).sum(1) for t in data["terms"][0].values())
+    gauge, report = _gauge(pair, probes, measured), verdicts.report
+    measured = {term: own for term, own in measured.items() if gauge.varies(own)}
+    supplied, values = (
+        pair.watched(probes.scores).parts.sum(1),
+        [m.value for m in measured.values()],
     )
-    needed = np.array([data["needed"][i] for i in blocks])
-    good = possible & np.isfinite(supplied) & np.isfinite(needed).all(0)
-    title = ", ".join(name for block in blocks.values() for name in block.outputs)
-    for i, block in blocks.items():
-        signs = data["signs"][i][possible]
-        if len(signs) and (
-            np.ptp(np.nan_to_num(signs), axis=0).max() > 1
-            or not np.isfinite(data["needed"][i][possible]).all()
-        ):
-            return fault(
-                "other",
-                block,
-                "The map is not one-to-one onto the reference's support, so no term exists.",
-            )
-    if good.sum() < 8:
-        return report.unchecked.append(
-            f"the density is not finite at enough test points of {title}."
+    total, title = sum(values, np.zeros(len(supplied))), listed(s.name for s in pair.statements)
+    verdicts.draw(list(measured), gauge, total, supplied)
+    multiples = gauge.fit(supplied, values, [1] * len(values))
+    for term, multiple in zip(measured, () if multiples is None else multiples):
+        if multiple != 1:
+            verdicts.fault(KINDS[multiple], term, measured[term], gauge)
+            verdicts.corrections.append(needed(term, 1 - multiple))
+    if spare:
+        raise _UndecidedError(
+            f"{located(spare, pair.traced.places[spare[0]])} is not in the reference, so the two "
+            "densities cannot be compared. Add it there, or audit the model by itself."
         )
-    tolerance = probe.tolerance(magnitude + np.abs(needed).sum(0))[good]
-    supplied, needed, varied = supplied[good], needed[:, good], varied[good]
-    floor = probe.tolerance(np.abs(needed).sum(0))
-    varying = [j for j, row in enumerate(needed) if not is_level(row, floor)]
-    if any(is_level(needed[j], tolerance) for j in varying):
-        return report.unchecked.append(
-            f"rounding in the likelihood hides the term for {title}. Use float64."
-        )
-    own = list(blocks.values())
-    if varying:
-        report.terms[title] = (needed.sum(0), supplied)
-    faults = name_faults(supplied, needed[varying], tolerance)
-    if faults is None:
-        error = supplied - needed.sum(0)
-        blamed = [
-            b
-            for b in own
-            if any(not is_level(error[varied == n], tolerance[varied == n]) for n in b.inputs)
-        ]
-        for block in blamed or own:
-            fault("other", block, "Part of the term may be forgotten, or the two models differ.")
-    elif faults:
-        for j, kind in faults.items():
-            fault(kind, own[varying[j]])
-    else:
+    if multiples is None and measured and gauge.is_nearly(supplied, total):
+        raise _UndecidedError(f"the density of {titled(pair.statements)} {GUARD}")
+    if multiples is None:
+        _differ(verdicts, pair, gauge, measured, supplied - total)
+    elif not report.findings:
         report.checked.append(f"the density of {title} matches the reference.")
-    return None
+
+
+def _differ(
+    verdicts: Verdicts, pair: Pair, gauge: Gauge, measured: dict[Term, Measured], error: np.ndarray
+) -> None:
+    names = list(pair.traced.latents)
+    wrong = [n for i, n in enumerate(names) if not gauge.is_level(error, gauge.only(i))] or names
+    blamed = [term for term in measured if any(v.name in wrong for v in term.variables)]
+    for term in blamed:
+        remark = "Part of the term may be forgotten, or the two models differ."
+        verdicts.fault("other", term, measured[term], gauge, remark)
+    if not blamed:
+        place = pair.traced.places[wrong[0]]
+        message = f"The two log densities differ in {located(wrong, place)}, where no term is due."
+        fix = "# Give both models the same density here."
+        verdicts.report.findings.append(Finding("other", tuple(wrong), message, fix, str(place)))
+    verdicts.corrections += [*map(needed, measured), pair.shortfall]
+
+
+def _not_onto(pair: Pair, probes: Probes, maps: dict[Statement, str]) -> Iterator[str]:
+    """A map that comes to rest inside the reference's support cuts off a part of its posterior."""
+    for s, name in maps.items():
+        axis, i = (
+            np.isin(np.arange(pair.space.dim), pair.space.indices[name]),
+            pair.statements.index(s),
+        )
+        for sign in (-1, 1):
+            scores = pair.space.scores(probes.scores.u[0] + np.outer(sign * _FAR, axis))
+            _, _, interior, sums = pair.watched(scores)
+            is_clipped = np.abs(scores.x[:, pair.traced.columns[name]]).max() > 1e30
+            if (
+                interior[:, i].all()
+                and np.ptp(sums[:, i]) < 1e-9 * abs(sums[0, i]) + 1e-20
+                and not is_clipped
+            ):
+                yield (
+                    f"{titled([s])} has the right term, but {name} reaches only a part of its "
+                    "support in the reference. Truncate the prior there, or widen the map."
+                )

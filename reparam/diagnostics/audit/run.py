@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from reparam.diagnostics.audit.derived import without_reference
+import numpy as np
+
+from reparam.diagnostics.audit.alone.judge import audit_alone
 from reparam.diagnostics.audit.findings import Audit
-from reparam.diagnostics.audit.reference import against_reference
-from reparam.diagnostics.audit.terms import Probe
+from reparam.diagnostics.audit.pair import Pair
+from reparam.diagnostics.audit.reference import audit_against
 from reparam.errors import ReparamError
 from reparam.keys import generator
 from reparam.pytree import Array
@@ -19,6 +21,7 @@ def audit(
     *,
     reference: Callable | None = None,
     to_reference: Callable[[dict[str, Array]], dict[str, Array]] | None = None,
+    response: Any = None,
     model_args: tuple = (),
     model_kwargs: dict[str, Any] | None = None,
 ) -> Audit:
@@ -27,23 +30,37 @@ def audit(
     Args:
         rng_key: A JAX key, for the test points.
         model: The hand-written model.
-        reference: The natural model, which takes the same arguments. With none, each
-            `sample(..., obs=g(latents))` is tested against the factors.
+        reference: The natural model, which takes the same arguments. With none, each density that
+            the model states of a function of its latents is tested against the rest.
         to_reference: A function from a dict of the model's values to the reference's latents. By
             default those are the model's sites of the same names.
+        response: The data that a transformed observation is of, where several arrays could be:
+            an array, its name in the model's code, or a list of these.
         model_args: The models' positional arguments.
         model_kwargs: Their keyword arguments.
+
+    Returns:
+        A report whose `.status` is "sound", "faulty" or "undecided".
     """
     if to_reference is not None and reference is None:
         raise ReparamError("to_reference= has no model to map to. Pass reference= as well.")
-    probe = Probe(generator(rng_key), Target.of(model, model_args, model_kwargs))
-    if reference is not None:
-        natural = Target.of(reference, model_args, model_kwargs).plain
-        return against_reference(probe, natural, to_reference)
-    report = without_reference(probe)
-    report.unchecked += [
-        f"the new site {name} carries its own term. Pass the plain model as reference= to check it."
-        for name, site in probe.target.sites.items()
-        if site.role == "new" and site.kind == "latent"
-    ]
-    return report
+    if response is not None and reference is not None:
+        raise ReparamError("reference= says already what the data are. Leave response= out.")
+    rng, target = generator(rng_key), Target.of(model, model_args, model_kwargs)
+    # Far from the bulk, values overflow. Those points are set aside.
+    with np.errstate(all="ignore"):
+        if reference is not None:
+            natural = Target.of(reference, model_args, model_kwargs).plain
+            return audit_against(rng, Pair(target, natural, to_reference))
+        report = audit_alone(rng, target.plain, response)
+        if target.plain is target:
+            return report
+        # Registered transforms carry their own terms, which `jacobian=False` drops.
+        registered = audit_against(rng, Pair(target, target.plain, None))
+    return Audit(
+        (report if report.findings else registered).corrected,
+        report.findings + registered.findings,
+        report.checked + registered.checked,
+        report.unchecked + registered.unchecked,
+        report.terms | registered.terms,
+    )

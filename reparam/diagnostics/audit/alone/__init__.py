@@ -1,0 +1,1 @@
+"""Auditing a model with no reference."""

@@ -1,0 +1,139 @@
+"""Auditing a model by itself: is the rest of its log density the sum of the terms that it needs?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from reparam.diagnostics.audit.alone.accounts import Account, Extra, accounts, doubts
+from reparam.diagnostics.audit.alone.expressions import find_responses, lost_array
+from reparam.diagnostics.audit.alone.group import Group
+from reparam.diagnostics.audit.alone.mismatch import Mismatch
+from reparam.diagnostics.audit.alone.options import Need, Reader
+from reparam.diagnostics.audit.alone.readings import Reading, find_readings
+from reparam.diagnostics.audit.alone.rest import Rest
+from reparam.diagnostics.audit.corrected import needed
+from reparam.diagnostics.audit.findings import MEANINGS, Audit, Finding
+from reparam.diagnostics.audit.jacobians.determinants import measure
+from reparam.diagnostics.audit.jacobians.multiples import KINDS, connected
+from reparam.diagnostics.audit.jacobians.probes import Space
+from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT
+from reparam.diagnostics.audit.tracing.statements import Statement, find_statements
+from reparam.diagnostics.audit.tracing.traced import Traced
+from reparam.diagnostics.audit.verdicts import REFERENCE, Verdicts, listed, titled, variables_of
+from reparam.target import Target
+
+
+def audit_alone(rng: np.random.Generator, target: Target, response: Any) -> Audit:
+    """Find each prior on a function of latents, and each transform of data by a latent."""
+    traced = Traced.with_data(target)
+    responses, statements = find_responses(traced, response), find_statements(traced)
+    rest, latents = Rest(traced, statements), set(traced.latents.values())
+    continuous, verdicts = [s for s in statements if not s.law.discrete], Verdicts(traced)
+    verdicts.report.unchecked += _lost_arrays(traced, continuous)
+    derived = [s for s in continuous if s.residual not in latents and traced.latents_of(s.residual)]
+    if not derived and not rest.terms:
+        return verdicts.finish()
+
+    # Sharing data joins statements as sharing a latent does.
+    links = [traced.latents_of(s.residual) | traced.arrays_behind(s.residual) for s in derived]
+    joined = connected([*links, *rest.latents])
+    groups = [[name for name in traced.latents if name in own] for own in joined]
+    probes = Space(traced, statements).probe(rng, groups)
+    rest.weigh(probes.scores.x[probes.ring == "near"][:3])
+    derived = [s for s in derived if s.size]
+    reader = Reader(traced, statements, derived, probes, responses)
+    members = [[s for s in derived if traced.latents_of(s.residual) <= set(own)] for own in groups]
+    readings = [find_readings(reader, own) for own in members]
+    terms = [term for own in readings for reading in own for term in reading.terms]
+    measured, parts = measure(terms, probes.scores.x), rest.at(probes.scores.x)
+    for names, own, found in zip(groups, members, readings):
+        _judge(verdicts, Group(reader, rest, names, own, parts, measured), found)
+    return verdicts.finish()
+
+
+def _lost_arrays(traced: Traced, statements: list[Statement]) -> Iterator[str]:
+    for s in statements:
+        if name := lost_array(traced, s):
+            yield (
+                f"{titled([s])} uses {name}, and an array that may have been computed from it "
+                f"unseen. Keep {name} out of Python's conditions and of libraries other than "
+                "NumPy and JAX, or pass the other array to the model as an argument."
+            )
+
+
+def _obstacles(group: Group) -> Iterator[str]:
+    for s in group.statements:
+        if s.mixed:
+            why = "is one component of a mixture, with a value of its own"
+        elif (s.weights < 0).any():
+            why = "subtracts a density, as a copula does"
+        elif s in group.reader.tangled:
+            why = f"mixes more than {DENSE_LIMIT:,} elements, or sums over many"
+        elif s in group.reader.opaque:
+            why = "has no derivative that JAX can take"
+        else:
+            continue
+        yield f"{titled([s])} {why}. {REFERENCE}"
+
+
+def _judge(verdicts: Verdicts, group: Group, readings: list[Reading]) -> None:
+    """A model is faulty only if no plausible reading makes it right."""
+    unchecked = verdicts.report.unchecked
+    if obstacles := list(_obstacles(group)):
+        return unchecked.extend(obstacles)
+    usable = [(own, gauge) for own in readings if (gauge := group.gauge(own)).is_enough]
+    plausible = [
+        (own, gauge)
+        for own, gauge in usable
+        if not own.secondary and all(need < Need.POSSIBLE for need in own.needs.values())
+    ]
+    if not plausible:
+        every = np.ones(len(group.index), bool)
+        title = titled(group.statements) if group.statements else group.held_by(every)
+        why = "has a singular Jacobian, or a term that is not finite, at most test points"
+        return unchecked.append(f"{title} {why}. {REFERENCE}")
+    for with_extras in (False, True):
+        if found := [own for pair in usable for own in accounts(group, *pair, with_extras)]:
+            pairs = [(account, list(doubts(group, account, plausible))) for account in found]
+            best, left = min(pairs, key=lambda pair: (pair[0].mistakes, len(pair[1])))
+            unchecked += left
+            return _conclude(verdicts, group, best, is_sure=not left)
+    return Mismatch(group, plausible).judge(verdicts)
+
+
+def _conclude(verdicts: Verdicts, group: Group, account: Account, *, is_sure: bool) -> None:
+    gauge, checked = account.gauge, verdicts.report.checked
+    for term in account.reading.terms:
+        if term in account.faults and not group.folds(gauge, term):
+            verdicts.fault(KINDS[account.multiples[term]], term, group.measured[term], gauge)
+            verdicts.corrections.append(needed(term, 1 - account.multiples[term]))
+        elif is_sure:
+            sites = listed(s.name for s in term.statements)
+            state = "its term" if term in account.multiples else "a constant Jacobian"
+            checked.append(f"{sites}, as a function of {variables_of(term)}, has {state}.")
+    for extra in account.extras:
+        if extra.wanted:
+            checked.append(f"the term in {extra.name} moves its flat prior to another scale.")
+        else:
+            _needless(verdicts, group, account, extra)
+    if not all(extra.wanted for extra in account.extras):
+        # The rest goes, and the terms that it held come back.
+        verdicts.corrections.append(group.rest.without(group.index))
+        verdicts.corrections += [needed(term, m) for term, m in account.multiples.items()]
+    terms = list(account.multiples)
+    verdicts.draw(terms, gauge, group.total(terms), account.supplied)
+
+
+def _needless(verdicts: Verdicts, group: Group, account: Account, extra: Extra) -> None:
+    name = extra.name
+    chosen = np.array([name in group.rest.latents[i] for i in group.index])
+    message = (
+        f"{MEANINGS['doubled']} for {name}. Its prior is stated of {name} itself, and NumPyro adds "
+        f"the term for any constraint, so the one in {group.held_by(chosen)} is one too many."
+    )
+    holders = group.holders(chosen)
+    fix, place = f"# Delete the Jacobian term for {name!r}.", group.traced.places[holders[0]]
+    verdicts.report.findings.append(Finding("doubled", (name, *holders), message, fix, str(place)))
+    rows = account.gauge.telling(extra.value)
+    verdicts.report.terms[name] = (np.zeros(rows.sum()), extra.value[rows])

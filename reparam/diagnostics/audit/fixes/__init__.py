@@ -1,0 +1,1 @@
+"""A needed term as a line of code."""

@@ -1,0 +1,1 @@
+"""The terms that a model needs, at test points."""

@@ -1,0 +1,200 @@
+"""Test points, around where the priors and the data put each latent."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reparam.diagnostics.audit.tracing.flatten import flatten
+from reparam.diagnostics.audit.tracing.graph import LARGE, Values
+from reparam.diagnostics.audit.tracing.statements import Statement
+from reparam.diagnostics.audit.tracing.traced import Traced
+from reparam.pytree import Array
+from reparam.target.latents import SetLatents
+
+# Beyond these sizes, a value has left the range in which a sampler could hold it.
+_TINY, _HUGE = 1e-30, 1e30
+_STEPS = 10.0 ** np.arange(-9, 13, 1.5)
+_GOLDEN = (3 - math.sqrt(5)) / 2
+# The fall in log density that bounds the near probes, as two standard deviations would.
+_FALL = 2.0
+_LARGEST_BY_ELEMENT = 8
+_NEAR, _ALONG, _FARTHER, _BOX = 12, 3, (4, 4, 30, 30, 300, 300), 4
+
+
+class Scores(NamedTuple):
+    """One point, or one row for each of several."""
+
+    u: np.ndarray
+    x: np.ndarray
+    # NaN where a value is too large or too small for floats.
+    log_density: np.ndarray
+    # By statement, by latent (that of NumPyro's own map), and by requested variable.
+    log_probs: np.ndarray
+    log_jacobians: np.ndarray
+    watched: np.ndarray
+
+
+class Probes(NamedTuple):
+    """The first point is the centre. `ring` says whether a point is "near", "far" or in the "box".
+
+    `along` is -1, or the position in each group of the one latent that has moved.
+    """
+
+    scores: Scores
+    ring: np.ndarray
+    along: np.ndarray
+
+
+class Space:
+    """The unconstrained vector, followed by a number whose sign sets each discrete latent."""
+
+    def __init__(
+        self, traced: Traced, statements: list[Statement], watched: Sequence[int] = ()
+    ) -> None:
+        self.traced, target, graph = traced, traced.target, traced.graph
+        self.indices = target.layout.split(np.arange(target.layout.dim))
+        self.dim = target.layout.dim
+        for name in target.names("discrete"):
+            shape = target.sites[name].shape
+            self.indices[name] = self.dim + np.arange(math.prod(shape)).reshape(shape)
+            self.dim += math.prod(shape)
+        placing = flatten(jax.make_jaxpr(self._constrain)(np.zeros(self.dim)))
+        log_probs = [s.log_probs[0] for s in statements]
+        sized = [s.value for s in statements if traced.latents_of(s.value) and not s.law.discrete]
+        outputs = [traced.total, *watched, *log_probs, *sized]
+
+        def score(constants: Values, u: Array) -> tuple[Array, ...]:
+            x, log_jacobians = placing.call(True, u)
+            latents = traced.split(x)
+            found = dict(zip(outputs, graph.run(outputs, {**constants, **latents}, True)))
+            values = [*latents.values(), *(found[var] for var in sized)]
+            sizes = jnp.array([jnp.nanmax(jnp.abs(own), initial=0) for own in values])
+            total = found[traced.total] + log_jacobians.sum()
+            is_held = (sizes < _HUGE) & ((sizes > _TINY) | (sizes == 0))
+            total = jnp.where(is_held.all() & (total < jnp.inf), total, jnp.nan)
+            sums = jnp.array([jnp.sum(found[var]) for var in (*log_probs, *watched)], float)
+            return u, x, total, sums[: len(log_probs)], log_jacobians, sums[len(log_probs) :]
+
+        self._score = graph.compile(score, outputs)
+        self.is_large = graph.cost(outputs) > LARGE
+
+    def _constrain(self, u: Array) -> tuple[Array, Array]:
+        target = self.traced.target
+        discrete = {
+            name: (u[self.indices[name]] > 0).astype(target.sites[name].dtype)
+            for name in target.names("discrete")
+        }
+        handler = SetLatents(target.layout, u[: target.layout.dim]).run(target.call, discrete)
+        values, zero = handler.values | discrete, jnp.zeros(())
+        own = {name: latent.log_jacobian.sum() for name, latent in handler.latents.items()}
+        x = jnp.concatenate([jnp.ravel(values[name]) for name in self.traced.latents])
+        return x, jnp.array([own.get(name, zero) for name in self.traced.latents])
+
+    def scores(self, points: np.ndarray) -> Scores:
+        """The model at each row of `points`."""
+        return Scores(*map(np.array, zip(*map(self._score, points))))
+
+    def _directions(self) -> Iterator[np.ndarray]:
+        for name in self.traced.target.names("latent"):
+            own = self.indices[name].ravel()
+            whole = self.is_large or len(own) > _LARGEST_BY_ELEMENT
+            yield from [own] if whole else own[:, None]
+
+    def locate(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A point in the posterior's bulk, and how far that extends below and above it."""
+        starts = rng.uniform(-1, 1, (8, self.dim))
+        starts[0] = np.abs(starts[0])
+        heights = np.nan_to_num(self.scores(starts).log_density, nan=-np.inf, neginf=-1e308)
+        centre, reach = starts[heights.argmax()], np.ones((2, self.dim))
+        centre[self.traced.target.layout.dim :] = 0
+        directions = list(self._directions())
+        for own in directions * (1 if self.is_large or len(directions) > 50 else 2):
+
+            def log_density(value: float, own: np.ndarray = own) -> float:
+                point = centre.copy()
+                point[own] = value
+                return float(Scores(*self._score(point)).log_density)
+
+            if found := _bulk(log_density, centre[own[0]]):
+                mode, below, above = found
+                # The very mode could be the tip of a funnel.
+                centre[own] = mode + rng.uniform(-0.3 * below, 0.3 * above, len(own))
+                reach[:, own] = min(math.sqrt(len(own)), 4) * np.array([[below], [above]])
+        return centre, reach
+
+    def probe(self, rng: np.random.Generator, groups: list[list[str]]) -> Probes:
+        """Points at which all latents move, and points at which one of each group does."""
+        centre, reach = self.locate(rng)
+        longest = max(map(len, groups))
+        # A large model's pattern is read at the first three points, so two are far from the centre.
+        radii = np.array([0, -1, -1, *[1] * (_NEAR + _ALONG * longest), *_FARTHER, *[-1] * _BOX])
+        noise = rng.uniform(0.3, 1, (len(radii), self.dim))
+        # Each pair of points reaches both sides of every coordinate.
+        signs = np.repeat(rng.choice([-1, 1], (len(radii), self.dim)), 2, 0)[1 : 1 + len(radii)]
+        noise *= signs * (-1) ** np.arange(len(radii))[:, None]
+        points = centre + radii[:, None] * noise * np.where(noise < 0, *reach)
+        points[radii < 0] = 2 * noise[radii < 0]
+        along = np.full(len(radii), -1)
+        for i in range(longest):
+            rows = 3 + _NEAR + _ALONG * i + np.arange(_ALONG)
+            moved = np.concatenate([self.indices[own[i]].ravel() for own in groups if own[i:]])
+            along[rows] = i
+            points[rows] = np.where(np.isin(np.arange(self.dim), moved), points[rows], centre)
+        ring = np.select([radii > 1, radii < 0], ["far", "box"], "near")
+        return Probes(self.scores(points), ring, along)
+
+
+def _bulk(f: Callable[[float], float], start: float) -> tuple[float, float, float] | None:
+    """The peak of a log density on a line, at any scale, and the distances at which it has fallen.
+
+    None if it is level, or rises until the floats end.
+    """
+    grid = start + np.concatenate([-_STEPS[::-1], [0], _STEPS])
+    heights = np.full(len(grid), -np.inf)
+    heights[len(_STEPS)] = f(start)
+    for side in (range(len(_STEPS) + 1, len(grid)), range(len(_STEPS) - 1, -1, -1)):
+        for i in side:
+            heights[i] = f(grid[i])
+            if not heights[i] >= heights[len(_STEPS)] - 50 and np.isfinite(heights[len(_STEPS)]):
+                break
+    best = int(np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf).argmax())
+    if not np.isfinite(heights[best]) or best in (0, len(grid) - 1):
+        return None
+    # Points that are too close to tell apart do not bracket the peak.
+    lower = np.flatnonzero(~(heights > heights[best] - 0.1))
+    if not lower.size or lower[0] > best or lower[-1] < best:
+        return None
+    sides = [(grid[i], heights[i]) for i in (lower[lower < best][-1], lower[lower > best][0])]
+    mode, top = grid[best], heights[best]
+    for _ in range(80):
+        wider = int(sides[1][0] - mode > mode - sides[0][0])
+        if sides[wider][1] > top - 0.1 or sides[1][0] - sides[0][0] < 1e-9 * abs(mode):
+            break
+        t = mode + _GOLDEN * (sides[wider][0] - mode)
+        if (height := f(t)) > top:
+            sides[1 - wider], mode, top = (mode, top), t, height
+        else:
+            sides[wider] = t, height
+    if np.isnan([height for _, height in sides]).any():
+        return None
+    below, above = (_reach(f, mode, side, top - _FALL) for side in (-1, 1))
+    return (mode, below, above) if max(below, above) < _STEPS[-1] else None
+
+
+def _reach(f: Callable[[float], float], mode: float, side: int, level: float) -> float:
+    def is_high(distance: float) -> bool:
+        return f(mode + side * distance) > level
+
+    low = 1e-12
+    # Going outwards spares the model values that are far from any mass.
+    while low < _STEPS[-1] and is_high(1000 * low):
+        low *= 1000
+    high = 1000 * low
+    while high > 1.5 * low:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if is_high(middle) else (low, middle)
+    return low

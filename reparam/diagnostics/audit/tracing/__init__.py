@@ -1,0 +1,1 @@
+"""A model as a graph, with the densities that it states marked."""
