@@ -91,7 +91,8 @@ class Writer:
     """The lines of one model, and of its natural form."""
 
     def __init__(self, rng, fault):
-        self.rng, self.fault = rng, fault
+        # The fault has a stream of its own, so that it changes nothing else.
+        (self.faults,), self.rng, self.fault = rng.spawn(1), rng, fault
         self.style = self.pick(["sites", "sites", "factors", "one_factor", "target", "scipy"])
         self.lines, self.natural, self.data, self.pending = [], [], {}, []
 
@@ -141,14 +142,14 @@ class Writer:
         if fault == "partial" and len(pieces) == 1:
             self.fault = fault = "missing"
         if fault == "partial":
-            pieces = list(np.delete(pieces, self.rng.integers(len(pieces))))
+            pieces = list(np.delete(pieces, self.faults.integers(len(pieces))))
         whole = " + ".join(f"({piece})" for piece in pieces)
         form = {
             "doubled": "2 * jnp.sum({})",
             "wrong_sign": "-jnp.sum({})",
             "no_log": "jnp.sum(jnp.exp({}))",
         }
-        if fault is None and len(pieces) > 1 and self.rng.random() < 0.3:
+        if fault is None and len(pieces) > 1 and self.faults.random() < 0.3:
             for i, piece in enumerate(pieces):
                 self.add(f"{name}_{i}", f"jnp.sum({piece})")
         elif fault != "missing":
@@ -442,10 +443,11 @@ def harmless(w):
         w.density("y", "dist.Normal(a * true, sigma)", "y")
 
 
-def generate(seed):
-    """The case of this number."""
+def generate(seed, *, sound=False):
+    """The case of this number. With `sound`, the same case without its fault."""
     rng = np.random.default_rng(seed)
-    writer = Writer(rng, FAULTS[rng.integers(len(FAULTS))] if rng.random() < 0.55 else None)
+    fault = FAULTS[rng.integers(len(FAULTS))] if rng.random() < 0.55 else None
+    writer = Writer(rng, None if sound else fault)
     kind = writer.pick([priors] * 9 + [data] * 5 + [vectors] * 3 + [hierarchy] + [harmless] * 2)
     with np.errstate(all="ignore"):
         kind(writer)

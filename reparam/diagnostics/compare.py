@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from reparam.diagnostics.fits import fit_by_nuts, fit_by_svi
-from reparam.diagnostics.propriety import improper_sites
+from reparam.diagnostics.propriety import drifts_to_edge, improper_sites
 from reparam.errors import ReparamError, require_counts
-from reparam.indices import element_names
+from reparam.indices import element_names, spaced
 from reparam.inference.dimensions import label
 from reparam.inference.health import assess
 from reparam.keys import require_key
@@ -105,9 +105,9 @@ class Comparison(Report):
         )
 
 
-def _elements(tree: Any, site: str) -> np.ndarray:
+def _elements(tree: Any, site: str, dtype: type | None = float) -> np.ndarray:
     """A site's draws, by element, chain and draw."""
-    x = tree["posterior"][label(site)].values.astype(float)
+    x = np.asarray(tree["posterior"][label(site)].values, dtype)
     return np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0)
 
 
@@ -182,6 +182,20 @@ def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Targe
     return sorted(shifts, key=lambda shift: -abs(shift.in_mcse or 0))
 
 
+def _improper(
+    right: Target, wrong: Target, names: list[str], draws: dict[str, np.ndarray]
+) -> list[str]:
+    """The sites along which only the wrong density has infinite mass."""
+    rows = spaced(len(next(iter(draws.values()))), 5)
+    starts = [{name: x[row] for name, x in draws.items()} for row in rows]
+    # The term of a non-centered site is a function of its prior's scale, and not of the site.
+    parents = set().union(*(right.sites[name].parents for name in names)) - set(names)
+    found = improper_sites(wrong, [*names, *(name for name in draws if name in parents)], starts)
+    vague = [name for name in found if name in parents]
+    vague = improper_sites(right, vague, starts) if vague else []
+    return [name for name in found if name not in vague]
+
+
 def _resampled(key: Array, tree: Any, weights: np.ndarray) -> Any:
     rows = np.asarray(jax.random.choice(key, weights.size, (weights.size,), p=weights.ravel()))
     posterior = tree["posterior"].to_dataset()
@@ -234,13 +248,9 @@ def compare(
     faulty = apply(model, spec, jacobian=jacobian)
     right = Target.of(apply(model, spec), model_args, model_kwargs)
     wrong, plain = right.with_call(right.call.to(faulty)), right.plain
-    owners = {
-        name: ", ".join(rule.sites)
-        for rule in faulty.rules.values()
-        for name in rule.names
-        if name in right.sites and not rule.keep
-    }
-    if not owners:
+    rules = {name: rule for rule in faulty.rules.values() for name in rule.names}
+    dropped_sites = [name for name in right.sites if name in rules and not rules[name].keep]
+    if not dropped_sites:
         raise ReparamError(
             "no Jacobian is dropped, so there is nothing to compare. Register a latent site."
         )
@@ -262,11 +272,8 @@ def compare(
     for name in right.names("latent"):
         group = "coordinates" if right.sites[name].role == "new" else "posterior"
         draws[name] = correct[group][label(name)].values.reshape(-1, *right.sites[name].shape)
-    rows = np.linspace(0, num_chains * num_samples - 1, 5).astype(int)
-    starts = [{name: x[row] for name, x in draws.items()} for row in rows]
-    improper = list(
-        dict.fromkeys(owners[name] for name in improper_sites(wrong, list(owners), starts))
-    )
+    found = _improper(right, wrong, dropped_sites, draws)
+    improper = list(dict.fromkeys(", ".join(rules[n].sites) if n in rules else n for n in found))
 
     weights = k = None
     diagnostics: dict[str, tuple[float, float]] = {}
@@ -289,6 +296,11 @@ def compare(
     else:
         dropped = fit(second, wrong)
         diagnostics, noticed, notes = _usual((correct, dropped), plain, chains=guide is None)
+        for name in plain.names("latent"):
+            runs = (_elements(tree, name, None) for tree in (correct, dropped))
+            if drifts_to_edge(*runs):
+                improper = improper or [name]
+                notes.append(f"Without the Jacobian, {name} drifts to the edge of the floats.")
     if guide is not None:
         notes.append(
             "Monte Carlo errors cover the guide's draws, and not its approximation or fit."

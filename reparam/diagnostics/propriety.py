@@ -1,4 +1,4 @@
-"""Probing a target's tails for infinite mass, which no run of a sampler reliably shows."""
+"""Looking for infinite mass: in a target's tails, and in where its chains end up."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,7 @@ _JITTER = np.array([0.0, -0.01, 0.01])
 _MOST_ELEMENTS = 4
 # A log density that falls more slowly than this, per unit of the coordinate, counts as level.
 _LEVEL = 2e-3
+_MARGIN = 1e6
 
 
 def _directions(layout: Layout, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -89,3 +90,16 @@ def improper_sites(target: Target, names: list[str], starts: list[dict[str, Arra
             if sum(verdicts) > len(origins) / 2:
                 improper.append(name)
     return improper
+
+
+def drifts_to_edge(right: np.ndarray, wrong: np.ndarray) -> bool:
+    """Whether a chain of only the wrong run spends most of its time where the floats end.
+
+    Both hold a site's draws, by element, chain and draw.
+    """
+
+    def at_edge(draws: np.ndarray) -> np.ndarray:
+        sizes, limits = np.median(np.abs(draws), -1), np.finfo(draws.dtype)
+        return ((sizes < _MARGIN * limits.tiny) | ~(sizes < limits.max / _MARGIN)).any(-1)
+
+    return bool((at_edge(wrong) & ~at_edge(right)).any())

@@ -21,7 +21,7 @@ from reparam.transforms.charts import along, free_entries
 DENSE_LIMIT = 2048
 _ALWAYS_DENSE = 64
 _NEGLIGIBLE = 1e-14
-_BANDS = (1, 7, 61)
+_BANDS, _MOST_POINTS = (1, 7, 61), 24
 # Numbers in one call's result, and in all the results that a pattern is read from.
 _BATCH, _BUDGET = 2**16, 2**22
 
@@ -93,7 +93,6 @@ class Slopes:
         self.colours = np.full(len(self.column_owner), -1)
         self.tangled: set[Statement] = set()
         self.pattern = Pattern(*np.zeros((3, 0), int))
-        self._shared = np.zeros(len(self.column_owner), bool)
 
     def products(self, given: Values, tangents: Array, wide: bool) -> Array:
         """The Jacobian times each row of `tangents`."""
@@ -139,7 +138,7 @@ class Slopes:
         for i, variable in enumerate(self.variables):
             columns = np.flatnonzero(self.column_owner == i)[variable.free]
             for count in self._counts(len(columns)):
-                some = points[: max(3, _BUDGET // (count * len(self.active)))]
+                some = points[: np.clip(_BUDGET // (count * len(self.active)), 3, _MOST_POINTS)]
                 pairs, unread = self._read(some, columns, count)
                 unsolved = {self.statements[j] for j in np.unique(self.row_owner[unread])}
                 # A value that sums over most of a variable is many-to-one whatever its entries are.
@@ -153,7 +152,6 @@ class Slopes:
             self.tangled |= unsolved
             if len(pairs):
                 self.colours[columns] = self.colours.max() + 1 + np.arange(len(columns)) % count
-                self._shared[columns] = count < len(columns)
                 found.append(pairs)
         pairs = np.concatenate([np.zeros(0, int), *found])
         rows, columns = pairs // len(self.colours), pairs % len(self.colours)
@@ -179,7 +177,7 @@ class Slopes:
         if size <= _ALWAYS_DENSE and size * len(self.active) <= _BUDGET:
             return [size]
         counts = [*_BANDS, *[size] * (size <= DENSE_LIMIT)]
-        return [n for n in counts if n == 1 or (n <= size and n * len(self.active) <= 2 * _BUDGET)]
+        return [n for n in counts if n == 1 or (n <= size and n * len(self.active) <= _BUDGET)]
 
     def _read(
         self, points: np.ndarray, columns: np.ndarray, count: int
@@ -202,6 +200,8 @@ class Slopes:
                 unread |= self._misses(rows, sums[colours, rows] * noise[columns[index]], more[-1])
                 rows, index = rows[index % count == colours], index[index % count == colours]
             pairs.append(rows * width + columns[index])
+            if unread[self.active].mean() > 0.9:
+                break
         return np.unique(np.concatenate(pairs)), unread
 
     def _misses(self, rows: np.ndarray, parts: np.ndarray, total: np.ndarray) -> np.ndarray:
@@ -222,7 +222,7 @@ class Slopes:
     def entries(self, x: np.ndarray) -> np.ndarray:
         """The pattern's entries at a point. They are NaN in a row that the pattern does not fit."""
         rows, columns, _ = self.pattern
-        noise = self._noise(self._shared)
+        noise = self._noise(self.colours >= 0)
         sums = self._times(x, np.vstack([self.seeds(), noise]))
         found = sums[self.colours[columns], rows]
         return np.where(self._misses(rows, found * noise[columns], sums[-1])[rows], np.nan, found)
