@@ -8,8 +8,8 @@ import numpy as np
 from numpyro import distributions as dist
 
 from reparam.diagnostics.audit.jacobians.probes import Scores, Space
-from reparam.diagnostics.audit.tracing.graph import Values
 from reparam.diagnostics.audit.tracing.recording import Law
+from reparam.diagnostics.audit.tracing.rest import Rest
 from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.tracing.traced import Parts, Traced, site_term, thin_support
 from reparam.errors import ReparamError, suggest
@@ -19,20 +19,17 @@ from reparam.transforms import supports
 
 
 class Watched(NamedTuple):
-    """At each point: the summands of the difference, and facts about each reference latent."""
+    """At each point, for each latent of the reference."""
 
-    parts: np.ndarray
+    # Whether it is in its support, its first entry's distance from the ends, and that entry.
     inside: np.ndarray
-    interior: np.ndarray
-    sums: np.ndarray
+    margin: np.ndarray
+    first: np.ndarray
 
 
-def _is_interior(fn: dist.Distribution, x: Array) -> Array:
-    """Whether some entry is clear of the ends of its support, and of those of the floats."""
-    if (ends := supports.ends(fn.support)) is None:
-        return jnp.array(False)
-    low, high = (jnp.where(jnp.isinf(end), 0, 1e-30 + 1e-6 * jnp.abs(end)) for end in ends)
-    return ((x - ends[0] > low) & (ends[1] - x > high) & (jnp.abs(x) < 1e30)).any()
+def _margin(fn: dist.Distribution, x: Array) -> Array:
+    ends = supports.ends(fn.support)
+    return jnp.zeros(1) if ends is None else jnp.minimum(x - ends[0], ends[1] - x)
 
 
 class Pair:
@@ -41,20 +38,14 @@ class Pair:
     def __init__(self, target: Target, reference: Target, to_reference: Callable | None) -> None:
         self._reference, self._to_reference, self._thin = reference, to_reference, dict[str, Any]()
         self.traced = traced = Traced(target, more=self._run_reference)
-        values, terms, inside, interior = traced.more
+        values, total, inside, margins, firsts = traced.more
         # Terms that are computed alike cancel exactly, however large they are.
-        self._signs = dict.fromkeys([*traced.terms.values(), *terms.values()], 0)
-        for sign, own in ((1, traced.terms), (-1, terms)):
-            for var in own.values():
-                self._signs[var] += sign
-        self._signs = {var: sign for var, sign in self._signs.items() if sign}
+        self.rest = Rest(traced, [], traced.graph.difference(traced.total, total))
         self.statements = [self._statement(name, var) for name, var in values.items()]
-        self.space = Space(
-            traced, [], [*self._signs, *inside.values(), *interior.values(), *values.values()]
-        )
-        self.narrow = traced.graph.is_narrow([*self._signs, *values.values()])
+        self.space = Space(traced, [], [*inside.values(), *margins.values(), *firsts.values()])
+        self.narrow = traced.graph.is_narrow([*self.rest.terms, *values.values()])
 
-    def _run_reference(self, values: Parts) -> tuple[Parts, Parts, Parts, Parts]:
+    def _run_reference(self, values: Parts) -> tuple[Parts, Array, Parts, Parts, Parts]:
         reference, names = self._reference, self._reference.names("latent")
         values = values | (self._to_reference(dict(values)) if self._to_reference else {})
         for name in reference.names("latent", "discrete"):
@@ -69,14 +60,13 @@ class Pair:
         trace = reference.trace(given)
         self._thin = {name: thin_support(trace[name]) for name in names}
         scored = reference.names("latent", "discrete", "observed", "factor")
+        terms = (site_term(trace[name], given.get(name, trace[name]["value"])) for name in scored)
         return (
             {name: given[name] for name in names},
-            {
-                name: site_term(trace[name], given.get(name, trace[name]["value"]))
-                for name in scored
-            },
+            sum(terms),
             {name: trace[name]["fn"].support(given[name]).all() for name in names},
-            {name: _is_interior(trace[name]["fn"], given[name]) for name in names},
+            {name: jnp.ravel(_margin(trace[name]["fn"], given[name]))[:1] for name in names},
+            {name: jnp.ravel(given[name])[:1] for name in names},
         )
 
     def _statement(self, name: str, var: int) -> Statement:
@@ -89,11 +79,4 @@ class Pair:
 
     def watched(self, scores: Scores) -> Watched:
         """What the model's scores say of the reference."""
-        cuts = len(self._signs) + len(self.statements) * np.arange(3)
-        parts, *facts = np.split(scores.watched, cuts, -1)
-        return Watched(parts * list(self._signs.values()), *facts)
-
-    def shortfall(self, given: Values) -> Array:
-        """The reference's log density, less the model's."""
-        terms = self.traced.graph.run(list(self._signs), given, False)
-        return -sum(sign * term for sign, term in zip(self._signs.values(), terms))
+        return Watched(*np.split(scores.watched, 3, -1))

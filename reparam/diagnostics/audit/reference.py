@@ -12,7 +12,7 @@ from reparam.diagnostics.audit.jacobians.probes import Probes
 from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT, Slopes, latent_variables
 from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.tracing.statements import Statement
-from reparam.diagnostics.audit.verdicts import GUARD, Verdicts, listed, located, titled
+from reparam.diagnostics.audit.verdicts import GUARD, UNCLEAR, Verdicts, listed, located, titled
 
 _FAR = np.array([1e13, 1e14])
 
@@ -85,24 +85,16 @@ def _leaves_support(verdicts: Verdicts, pair: Pair, probes: Probes) -> bool:
     return bool(verdicts.report.findings)
 
 
-def _gauge(pair: Pair, probes: Probes, measured: dict[Term, Measured]) -> Gauge:
-    parts, possible = pair.watched(probes.scores).parts, np.isfinite(probes.scores.log_density)
+def _gauge(pair: Pair, probes: Probes, measured: dict[Term, Measured], parts: np.ndarray) -> Gauge:
+    possible = np.isfinite(probes.scores.log_density)
     gauge = Gauge(probes, list(measured.values()), parts, possible, pair.narrow)
     if not gauge.is_enough:
-        raise _UndecidedError(
-            f"the map to {titled(pair.statements)} is singular, or a density is not finite, at "
-            "most test points. Check the map, and the supports."
-        )
+        raise _UndecidedError(f"the map to {titled(pair.statements)} {UNCLEAR} Check the supports.")
     for term, own in measured.items():
         if own.turned[gauge.good].any():
             raise _UndecidedError(
                 f"the map to {titled(term.statements)} is many-to-one, so no term exists. "
                 "Constrain its latents to one branch."
-            )
-        if gauge.varies(own) and gauge.is_level(own.value):
-            raise _UndecidedError(
-                f"rounding in the likelihood hides the term for {titled(term.statements)}. Audit "
-                "with fewer rows, or in float64."
             )
     return gauge
 
@@ -110,10 +102,11 @@ def _gauge(pair: Pair, probes: Probes, measured: dict[Term, Measured]) -> Gauge:
 def _judge(
     verdicts: Verdicts, pair: Pair, probes: Probes, measured: dict[Term, Measured], spare: list[str]
 ) -> None:
-    gauge, report = _gauge(pair, probes, measured), verdicts.report
+    parts = pair.rest.at(probes.scores.x)
+    gauge, report = _gauge(pair, probes, measured, parts), verdicts.report
     measured = {term: own for term, own in measured.items() if gauge.varies(own)}
     supplied, values = (
-        pair.watched(probes.scores).parts.sum(1),
+        parts.sum(1),
         [m.value for m in measured.values()],
     )
     total, title = sum(values, np.zeros(len(supplied))), listed(s.name for s in pair.statements)
@@ -150,25 +143,24 @@ def _differ(
         message = f"The two log densities differ in {located(wrong, place)}, where no term is due."
         fix = "# Give both models the same density here."
         verdicts.report.findings.append(Finding("other", tuple(wrong), message, fix, str(place)))
-    verdicts.corrections += [*map(needed, measured), pair.shortfall]
+    verdicts.corrections += [
+        *map(needed, measured),
+        pair.rest.without(np.arange(len(pair.rest.terms))),
+    ]
 
 
 def _not_onto(pair: Pair, probes: Probes, maps: dict[Statement, str]) -> Iterator[str]:
     """A map that comes to rest inside the reference's support cuts off a part of its posterior."""
+    near = pair.watched(probes.scores).first[probes.ring == "near"]
     for s, name in maps.items():
-        axis, i = (
-            np.isin(np.arange(pair.space.dim), pair.space.indices[name]),
-            pair.statements.index(s),
-        )
+        axis = np.isin(np.arange(pair.space.dim), pair.space.indices[name])
+        i = pair.statements.index(s)
+        width = np.ptp(near[:, i])
         for sign in (-1, 1):
             scores = pair.space.scores(probes.scores.u[0] + np.outer(sign * _FAR, axis))
-            _, _, interior, sums = pair.watched(scores)
-            is_clipped = np.abs(scores.x[:, pair.traced.columns[name]]).max() > 1e30
-            if (
-                interior[:, i].all()
-                and np.ptp(sums[:, i]) < 1e-9 * abs(sums[0, i]) + 1e-20
-                and not is_clipped
-            ):
+            _, margin, first = (own[:, i] for own in pair.watched(scores))
+            is_near = np.ptp(first) < 1e-9 * width and abs(first[0] - near[0, i]) < 2 * width
+            if is_near and margin[0] > 1e-3 * width:
                 yield (
                     f"{titled([s])} has the right term, but {name} reaches only a part of its "
                     "support in the reference. Truncate the prior there, or widen the map."

@@ -19,6 +19,9 @@ GUARD = (
     "is nearly right in the posterior's bulk, but not exactly or not far from it. If that comes "
     "from a guard against overflow, remove the guard and audit again."
 )
+UNCLEAR = (
+    "has a singular Jacobian at most test points, or a term that overflows or is lost in rounding."
+)
 _SHOWN = 8
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from reparam.diagnostics.audit.alone.options import Reader
 from reparam.diagnostics.audit.alone.readings import Reading
-from reparam.diagnostics.audit.alone.rest import Rest
 from reparam.diagnostics.audit.jacobians.determinants import Measured, Term
 from reparam.diagnostics.audit.jacobians.multiples import Gauge
+from reparam.diagnostics.audit.tracing.rest import Rest
 from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.verdicts import located
 

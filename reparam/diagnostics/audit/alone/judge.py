@@ -11,16 +11,23 @@ from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.mismatch import Mismatch
 from reparam.diagnostics.audit.alone.options import Need, Reader
 from reparam.diagnostics.audit.alone.readings import Reading, find_readings
-from reparam.diagnostics.audit.alone.rest import Rest
 from reparam.diagnostics.audit.corrected import needed
 from reparam.diagnostics.audit.findings import MEANINGS, Audit, Finding
 from reparam.diagnostics.audit.jacobians.determinants import measure
 from reparam.diagnostics.audit.jacobians.multiples import KINDS, connected
 from reparam.diagnostics.audit.jacobians.probes import Space
 from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT
+from reparam.diagnostics.audit.tracing.rest import Rest
 from reparam.diagnostics.audit.tracing.statements import Statement, find_statements
 from reparam.diagnostics.audit.tracing.traced import Traced
-from reparam.diagnostics.audit.verdicts import REFERENCE, Verdicts, listed, titled, variables_of
+from reparam.diagnostics.audit.verdicts import (
+    REFERENCE,
+    UNCLEAR,
+    Verdicts,
+    listed,
+    titled,
+    variables_of,
+)
 from reparam.target import Target
 
 
@@ -28,7 +35,7 @@ def audit_alone(rng: np.random.Generator, target: Target, response: Any) -> Audi
     """Find each prior on a function of latents, and each transform of data by a latent."""
     traced = Traced.with_data(target)
     responses, statements = find_responses(traced, response), find_statements(traced)
-    rest, latents = Rest(traced, statements), set(traced.latents.values())
+    rest, latents = Rest(traced, statements, traced.total), set(traced.latents.values())
     continuous, verdicts = [s for s in statements if not s.law.discrete], Verdicts(traced)
     verdicts.report.unchecked += _lost_arrays(traced, continuous)
     derived = [s for s in continuous if s.residual not in latents and traced.latents_of(s.residual)]
@@ -91,8 +98,7 @@ def _judge(verdicts: Verdicts, group: Group, readings: list[Reading]) -> None:
     if not plausible:
         every = np.ones(len(group.index), bool)
         title = titled(group.statements) if group.statements else group.held_by(every)
-        why = "has a singular Jacobian, or a term that is not finite, at most test points"
-        return unchecked.append(f"{title} {why}. {REFERENCE}")
+        return unchecked.append(f"{title} {UNCLEAR} {REFERENCE}")
     for with_extras in (False, True):
         if found := [own for pair in usable for own in accounts(group, *pair, with_extras)]:
             pairs = [(account, list(doubts(group, account, plausible))) for account in found]

@@ -58,20 +58,23 @@ class Gauge:
     ) -> None:
         allowed, farthest = np.array([_RINGS[ring] for ring in probes.ring]).T
         every = np.column_stack([parts, *(term.value for term in terms)])
-        self.good = np.isfinite(every).all(1)
+        rounding = 30 * np.finfo(np.float32 if narrow else float).eps * np.abs(every).sum(1)
+        # A point at which rounding could hide a fault is no evidence.
+        self.good = rounding < _SLIGHT + 1e-3 * sum(term.movement for term in terms)
+        self.good[0] |= rounding[0] < 1
         for term in terms:
             self.good &= term.distance <= farthest
         if np.count_nonzero(self.good & possible) >= FEWEST_POINTS:
             self.good &= possible
-        self.is_enough = np.count_nonzero(self.good) >= FEWEST_POINTS
         self.points, self._ring, self._along = probes.scores.x, probes.ring, probes.along
-        rounding = 30 * np.finfo(np.float32 if narrow else float).eps * np.abs(every).sum(1)
         moved = np.abs(parts - parts[self.good.argmax()]).sum(1) + sum(t.movement for t in terms)
-        self._floor = rounding + 10 * _SHARE * moved + 5 * _SHARE
-        self._own = rounding + 5 * _SHARE
+        self._rounding = rounding + 5 * _SHARE
+        varying = [term.value for term in terms if self.varies(term)]
         # However little a term varies, the test must be able to miss it.
-        ranges = [self.range(term.value) for term in terms if self.varies(term)]
-        self.tolerance = self._floor + np.minimum(allowed, 0.02 * min(ranges, default=np.inf))
+        allowed = np.minimum(allowed, 0.02 * min(map(self.range, varying), default=np.inf))
+        self.tolerance = self._rounding + 10 * _SHARE * moved + allowed
+        is_hidden = any(map(self.is_level, varying))
+        self.is_enough = np.count_nonzero(self.good) >= FEWEST_POINTS and not is_hidden
 
     def range(self, values: np.ndarray) -> float:
         """How much some values vary."""
@@ -110,7 +113,7 @@ class Gauge:
 
     def varies(self, term: Measured, where: np.ndarray | bool = True) -> bool:
         """Whether a term is more than a constant."""
-        return not _is_level(term.value, self._own + _SHARE * term.movement, self.good & where)
+        return not _is_level(term.value, self._rounding + _SHARE * term.movement, self.good & where)
 
     def only(self, position: int) -> np.ndarray:
         """The centre, and the probes at which this one latent of the group has moved."""

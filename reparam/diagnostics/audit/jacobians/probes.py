@@ -18,6 +18,7 @@ from reparam.target.latents import SetLatents
 # Beyond these sizes, a value has left the range in which a sampler could hold it.
 _TINY, _HUGE = 1e-30, 1e30
 _STEPS = 10.0 ** np.arange(-9, 13, 1.5)
+_START_SCALES = 10.0 ** np.array([0, 0, 0, 0, -1, 1, -2, -4, -6, -9, 2, 4])
 _GOLDEN = (3 - math.sqrt(5)) / 2
 # The fall in log density that bounds the near probes, as two standard deviations would.
 _FALL = 2.0
@@ -106,10 +107,12 @@ class Space:
 
     def locate(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A point in the posterior's bulk, and how far that extends below and above it."""
-        starts = rng.uniform(-1, 1, (8, self.dim))
+        starts = _START_SCALES[:, None] * rng.uniform(-1, 1, (len(_START_SCALES), self.dim))
         starts[0] = np.abs(starts[0])
-        heights = np.nan_to_num(self.scores(starts).log_density, nan=-np.inf, neginf=-1e308)
-        centre, reach = starts[heights.argmax()], np.ones((2, self.dim))
+        heights = np.nan_to_num(self.scores(starts).log_density, nan=-1.1e308, neginf=-1e308)
+        # Of those that are nearly as good as the best, take the first.
+        chosen = np.argmax(heights >= heights.max() - 1e6)
+        centre, reach = starts[chosen], np.full((2, self.dim), _START_SCALES[chosen])
         centre[self.traced.target.layout.dim :] = 0
         directions = list(self._directions())
         for own in directions * (1 if self.is_large or len(directions) > 50 else 2):

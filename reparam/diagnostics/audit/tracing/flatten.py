@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
+from reparam.diagnostics.audit.tracing.control_flow import add_cond, add_scan, add_while
 from reparam.diagnostics.audit.tracing.graph import Graph, Like, Mark, cast, widened
-from reparam.diagnostics.audit.tracing.loops import add_scan, add_while
 from reparam.pytree import Array
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -101,10 +101,12 @@ class _Builder:
         if op == "while" and not params["cond_jaxpr"].out_avals[0].shape:
             test, body = flatten(params["cond_jaxpr"]), flatten(params["body_jaxpr"])
             return add_while(graph, test, body, inputs, like, params)
+        if op == "cond":
+            return add_cond(graph, list(map(flatten, params["branches"])), inputs, like)
         nested = list(jaxprs_in_params(params))
         numbers = (None if graph.shapes[var] else graph.constants.get(var) for var in inputs)
         operands = tuple(var if x is None else repr(x) for var, x in zip(inputs, numbers))
-        plain = {key: x for key, x in params.items() if "jaxpr" not in key and key != "branches"}
+        plain = {key: x for key, x in params.items() if "jaxpr" not in key}
         key = (op, operands, tuple(map(id, nested)), repr(plain))
         if key not in self.known:
             self.known[key] = self.node(eqn, nested, inputs)
@@ -123,4 +125,6 @@ class _Builder:
         is_complex = any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes)
         narrow = bool(nested) or is_complex or op in {"bitcast_convert_type", *_FOREIGN}
         apply = partial(_bind_foreign, eqn) if op in _FOREIGN else partial(_bind, eqn, narrow)
+        # Special functions cut a float in two by its bits, which loses nothing.
+        narrow &= op != "bitcast_convert_type"
         return self.graph.add(op, inputs, like, apply, params=params, narrow=narrow)

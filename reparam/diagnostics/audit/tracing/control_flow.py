@@ -1,6 +1,7 @@
-"""JAX's loops as nodes of a `Graph`."""
+"""JAX's control flow as nodes of a `Graph`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,18 @@ from reparam.diagnostics.audit.tracing.graph import Graph, Like
 from reparam.pytree import Array
 
 _MOST_STEPS = 20_000
+
+
+def add_cond(
+    graph: Graph, branches: list[Graph], inputs: list[int], like: Sequence[Like]
+) -> list[int]:
+    """A `cond` or `switch`. A density inside it stays unseen."""
+
+    def apply(wide: bool, index: Array, *values: Array) -> list[Array]:
+        return jax.lax.switch(index, [partial(own.call, wide) for own in branches], *values)
+
+    narrow = any(own.is_narrow(own.outputs) for own in branches)
+    return graph.add("cond", inputs, like, apply, narrow=narrow)
 
 
 def add_while(

@@ -18,6 +18,7 @@ from reparam.pytree import Array
 _LINEAR = {
     "add", "add_any", "sub", "neg", "reduce_sum", "broadcast_in_dim", "reshape", "squeeze", "slice",
     "transpose", "concatenate", "stack", "unstack", "split", "cumsum", "convert_element_type",
+    "log_prob",
 }  # fmt: skip
 # Linear while the operands at these positions are fixed.
 _LINEAR_GIVEN = {
@@ -26,21 +27,21 @@ _LINEAR_GIVEN = {
 
 
 class Rest:
-    """The log density with every stated density set to zero, as a sum of terms."""
+    """The variable `total`, with the densities of `statements` set to zero, as a sum of terms."""
 
-    def __init__(self, traced: Traced, statements: list[Statement]) -> None:
-        self.traced, self.statements = traced, statements
+    def __init__(self, traced: Traced, statements: list[Statement], total: int) -> None:
+        self.traced, self.statements, self.total = traced, statements, total
         self.log_probs = [var for s in statements for var in s.log_probs]
         graph, stated = traced.graph, set(self.log_probs)
 
         def is_term(var: int) -> bool:
             return var in stated or not traced.latents_of(var) or not self._is_linear(var)
 
-        self.by_site = {
-            name: set(filter(is_term, graph.ancestors([term], is_term))) - stated
-            for name, term in traced.terms.items()
-        }
-        self.terms = sorted(filter(traced.latents_of, set().union(*self.by_site.values())))
+        def summands(var: int) -> set[int]:
+            return set(filter(is_term, graph.ancestors([var], is_term))) - stated
+
+        self.by_site = {name: summands(term) for name, term in traced.terms.items()}
+        self.terms = sorted(filter(traced.latents_of, summands(total)))
         # The sum of the sizes of the weights on each term's entries.
         self.coefficients = np.zeros(len(self.terms))
         behind = [graph.ancestors([var], stated.__contains__) for var in self.terms]
@@ -70,7 +71,7 @@ class Rest:
         values = graph.run(self.terms, given, wide)
 
         def total(terms: list[Array]) -> Array:
-            return graph.run([self.traced.total], given | dict(zip(self.terms, terms)), wide)[0]
+            return graph.run([self.total], given | dict(zip(self.terms, terms)), wide)[0]
 
         weights = jax.grad(total)(values)
         sums = [jnp.where(weight == 0, 0, weight * x).sum() for weight, x in zip(weights, values)]
@@ -88,11 +89,11 @@ class Rest:
             given = {**constants, **traced.split(x)}
 
             def total(log_probs: Values) -> Array:
-                return traced.graph.run([traced.total], {**given, **log_probs}, True)[0]
+                return traced.graph.run([self.total], {**given, **log_probs}, True)[0]
 
             return *self._contributions(given, True), jax.grad(total)(self._stand_ins(level))
 
-        return traced.graph.compile(run, [traced.total])
+        return traced.graph.compile(run, [self.total])
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The contributions at each point."""
