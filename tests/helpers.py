@@ -10,6 +10,8 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.util import log_density, potential_energy
 
+from reparam.target import Target
+
 KEY = jax.random.PRNGKey(0)
 
 
@@ -85,3 +87,18 @@ def schools(y=EFFECTS):
     with numpyro.plate("school", 8):
         theta = numpyro.sample("theta", dist.Normal(mu, tau**-0.5))
         numpyro.sample("y", dist.Normal(theta, ERRORS), obs=y)
+
+
+def assert_same_density(model, other, centre=0.0):
+    """The densities that NUTS sees differ by a constant, and so have the same gradient."""
+    a, b = Target.of(model), Target.of(other)
+
+    def difference(u):
+        return a.log_density(u) - b.log_density(u), b.log_density(u)
+
+    points = centre + np.random.default_rng(0).uniform(-0.5, 0.5, (4, a.layout.dim))
+    program = jax.jit(jax.value_and_grad(difference, has_aux=True))
+    (values, sizes), gradients = jax.device_get(jax.lax.map(program, points))
+    limit = 1e-3 + 1e-5 * np.abs(sizes).max()
+    assert np.ptp(values) < limit < 0.1
+    assert np.abs(gradients).max() < 10 * limit

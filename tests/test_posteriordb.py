@@ -70,3 +70,9 @@ def test_audit_of_hand_written_logs(name, site, shape, posteriordb, tolerance):
         by_hand = in_logs(model, site, shape, multiple)
         report = reparam.audit(KEY, by_hand, reference=model, model_kwargs=kwargs)
         assert [finding.kind for finding in report.findings] == kinds, report
+
+
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_audit_finds_a_natural_model_sound(name, posteriordb):
+    model, kwargs, _ = POSTERIORS[name](posteriordb)
+    assert reparam.audit(KEY, model, model_kwargs=kwargs).ok

@@ -9,7 +9,7 @@ from numpyro.infer.autoguide import AutoNormal
 from scipy import stats
 
 import reparam
-from reparam.diagnostics.propriety import improper_sites
+from reparam.diagnostics.propriety import drifts_to_edge, improper_sites
 from reparam.target import Target
 from tests.helpers import KEY, assert_mean, one_site
 
@@ -85,6 +85,23 @@ def schools():
         numpyro.sample(
             "y", dist.Normal(numpyro.sample("theta", dist.Normal(0, tau)), 10), obs=jnp.ones(3)
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reweight", [False, True])
+def test_a_non_centered_site_with_no_term_makes_its_scale_improper(reweight):
+    report = compare(schools, {"theta": "non_centered"}, reweight=reweight, num_samples=300)
+    assert report.improper == ["x"]
+    assert report.shifts[0].dropped is None
+    assert any("edge of the floats" in note for note in report.notes) != reweight
+
+
+def test_drifting_is_evidence_only_if_the_right_run_does_not():
+    usual = np.ones((1, 4, 50), np.float32)
+    lost = usual * np.float32([1, 1, 2.7e-38, 1])[:, None]
+    assert drifts_to_edge(usual, lost)
+    assert not drifts_to_edge(lost, lost)
+    assert not drifts_to_edge(usual, 1e-12 * usual)
 
 
 def coin(heads):

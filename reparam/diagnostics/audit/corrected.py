@@ -1,77 +1,92 @@
 """A model with its faults mended."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
+from numpyro.primitives import Messenger
 
 from reparam.diagnostics.audit.jacobians.determinants import Term
 from reparam.diagnostics.audit.tracing.graph import Values
+from reparam.diagnostics.audit.tracing.rest import Rest
 from reparam.diagnostics.audit.tracing.traced import Traced
 from reparam.errors import ReparamError
-from reparam.pytree import Array, is_traced
+from reparam.pytree import Array, is_traced, namespace
 
-# What to add to the log density, given the latents by the graph's variables.
-Correction = Callable[[Values], Array]
+
+class Correction(NamedTuple):
+    """What to add to the log density, given the graph's inputs, and the variables that it reads."""
+
+    term: Callable[[Values], Array]
+    reads: list[int]
 
 
 def needed(term: Term, multiple: float = 1.0) -> Correction:
     """A multiple of a Jacobian term, in a form that JAX can differentiate."""
 
-    def correction(given: Values) -> Array:
+    def total(given: Values) -> Array:
         entries = {}
         for slopes in term.picks:
             rows, columns, _ = slopes.pattern
             sums = slopes.products(given, jnp.asarray(slopes.seeds(), float), False)
             entries[slopes] = sums[slopes.colours[columns], rows]
-        return multiple * (term.log_dets(entries)[1] * term.weights).sum()
+        return float(multiple) * (term.log_dets(entries)[1] * term.weights).sum()
 
-    return correction
+    return Correction(total, [s.residual for s in term.statements])
 
 
-@dataclass(eq=False)
-class Corrected:
+def without(rest: Rest, index: np.ndarray) -> Correction:
+    """What takes these terms of the rest out of the log density."""
+    used = [rest.terms[i] for i in index]
+    return Correction(lambda given: -rest.contributions(given, False)[0][index].sum(), used)
+
+
+class Corrected(Messenger):
     """Runs the model, and adds one factor."""
 
-    traced: Traced
-    corrections: list[Correction]
+    def __init__(self, traced: Traced, corrections: list[Correction]) -> None:
+        super().__init__(traced.target.call.model)
+        self._traced, self._corrections = traced, corrections
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        traced, call = self.traced, self.traced.target.call
+        traced, target = self._traced, self._traced.target
         with handlers.trace() as trace:
-            result = call.model(*args, **kwargs)
-        sites, given = traced.target.sites, {}
+            result = self.fn(*args, **kwargs)
         # A run that draws the data is a prediction, which no factor affects.
-        if any(not trace[name].get("is_observed") for name in traced.target.names("observed")):
+        if not all(trace.get(name, {}).get("is_observed") for name in target.names("observed")):
             return result
-        self._require_same(args, kwargs)
+        is_same, given = self._has_audited(args, kwargs), {}
+        used = traced.latents_of(*(var for own in self._corrections for var in own.reads))
         for name, var in traced.latents.items():
-            if jnp.shape(trace[name]["value"]) != sites[name].shape:
+            shape, dtype = traced.graph.like(var)
+            is_summed = jnp.shape(trace[name]["value"]) != shape
+            if is_summed and name in used:
                 raise ReparamError(
-                    f"Site {name!r}: the corrected model needs one value of this latent, and "
-                    "cannot sum it out. Paste the report's fix into the model instead."
+                    f"Site {name!r}: the correction depends on this latent, so it cannot be summed "
+                    "out. Paste the report's fix into the model instead."
                 )
-            given[var] = jnp.asarray(trace[name]["value"])
-        numpyro.factor("jacobian_correction", sum(own(given) for own in self.corrections))
+            given[var] = jnp.zeros(shape, dtype) if is_summed else jnp.asarray(trace[name]["value"])
+        total = sum(own.term(given) for own in self._corrections)
+        numpyro.factor("jacobian_correction", jnp.where(is_same, total, jnp.nan))
         return result
 
-    def _require_same(self, args: tuple, kwargs: dict[str, Any]) -> None:
+    def _has_audited(self, args: tuple, kwargs: dict[str, Any]) -> Array:
         """The terms were derived for the audited arguments, and would be stale for any others."""
-        call = self.traced.target.call
-        own, audited = (
-            jax.tree.leaves((list(a), k)) for a, k in ((args, kwargs), (call.args, call.kwargs))
-        )
-
-        def is_same(a: Any, b: Any) -> bool:
-            return a is b or (not is_traced(a) and np.array_equal(a, b))
-
-        if len(own) != len(audited) or not all(map(is_same, own, audited)):
+        call = self._traced.target.call
+        sides = ((args, kwargs), (call.args, call.kwargs))
+        own, audited = (jax.tree.leaves((list(a), k)) for a, k in sides)
+        same = [len(own) == len(audited)]
+        for a, b in zip(own, audited):
+            if a is not b:
+                is_real = np.asarray(b).dtype.kind == "f"
+                same.append(namespace(a, b).array_equal(a, b, equal_nan=is_real))
+        if not all(flag for flag in same if not is_traced(flag)):
             raise ReparamError(
                 "the corrected model holds the terms for the audited arguments, and these are "
-                "others, or are traced. Pass the same ones, or paste the report's fix instead."
+                "others. Audit with these, or paste the report's fix into the model."
             )
+        return jnp.array(same).all()

@@ -42,7 +42,9 @@ class Pair:
         # Terms that are computed alike cancel exactly, however large they are.
         self.rest = Rest(traced, [], traced.graph.difference(traced.total, total))
         self.statements = [self._statement(name, var) for name, var in values.items()]
-        self.space = Space(traced, [], [*inside.values(), *margins.values(), *firsts.values()])
+        self.space = Space(
+            traced, self.statements, [*inside.values(), *margins.values(), *firsts.values()]
+        )
         self.narrow = traced.graph.is_narrow([*self.rest.terms, *values.values()])
 
     def _run_reference(self, values: Parts) -> tuple[Parts, Array, Parts, Parts, Parts]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reparam.diagnostics.audit.corrected import needed
+from reparam.diagnostics.audit.corrected import needed, without
 from reparam.diagnostics.audit.findings import Audit, Finding
 from reparam.diagnostics.audit.jacobians.determinants import Jacobian, Measured, Term, measure
 from reparam.diagnostics.audit.jacobians.multiples import KINDS, Gauge
@@ -145,7 +145,7 @@ def _differ(
         verdicts.report.findings.append(Finding("other", tuple(wrong), message, fix, str(place)))
     verdicts.corrections += [
         *map(needed, measured),
-        pair.rest.without(np.arange(len(pair.rest.terms))),
+        without(pair.rest, np.arange(len(pair.rest.terms))),
     ]
 
 

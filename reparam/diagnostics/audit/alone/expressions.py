@@ -15,7 +15,7 @@ _SUMS = ("dot_general", "reduce_sum", "conv_general_dilated")
 # What may stand between a difference and the value, for the value to be a residual.
 _AFTER_DIFFERENCE = {
     "sub", "add", "mul", "div", "neg", "reshape", "squeeze", "broadcast_in_dim", "transpose",
-    "slice", "gather", "select_n",
+    "slice", "gather", "select_n", "dot_general", "triangular_solve",
 }  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.mismatch import Mismatch
 from reparam.diagnostics.audit.alone.options import Need, Reader
 from reparam.diagnostics.audit.alone.readings import Reading, find_readings
-from reparam.diagnostics.audit.corrected import needed
+from reparam.diagnostics.audit.corrected import needed, without
 from reparam.diagnostics.audit.findings import MEANINGS, Audit, Finding
 from reparam.diagnostics.audit.jacobians.determinants import measure
 from reparam.diagnostics.audit.jacobians.multiples import KINDS, connected
@@ -118,6 +118,9 @@ def _conclude(verdicts: Verdicts, group: Group, account: Account, *, is_sure: bo
             sites = listed(s.name for s in term.statements)
             state = "its term" if term in account.multiples else "a constant Jacobian"
             checked.append(f"{sites}, as a function of {variables_of(term)}, has {state}.")
+    with_terms = {s for term in account.reading.terms for s in term.statements}
+    linear = (s for s in group.statements if s not in with_terms and is_sure)
+    checked += [f"{s.name} is linear in its latents, and needs no term." for s in linear]
     for extra in account.extras:
         if extra.wanted:
             checked.append(f"the term in {extra.name} moves its flat prior to another scale.")
@@ -125,7 +128,7 @@ def _conclude(verdicts: Verdicts, group: Group, account: Account, *, is_sure: bo
             _needless(verdicts, group, account, extra)
     if not all(extra.wanted for extra in account.extras):
         # The rest goes, and the terms that it held come back.
-        verdicts.corrections.append(group.rest.without(group.index))
+        verdicts.corrections.append(without(group.rest, group.index))
         verdicts.corrections += [needed(term, m) for term, m in account.multiples.items()]
     terms = list(account.multiples)
     verdicts.draw(terms, gauge, group.total(terms), account.supplied)

@@ -7,7 +7,7 @@ import numpy as np
 from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.options import Need
 from reparam.diagnostics.audit.alone.readings import Reading
-from reparam.diagnostics.audit.corrected import needed
+from reparam.diagnostics.audit.corrected import needed, without
 from reparam.diagnostics.audit.jacobians.determinants import Term
 from reparam.diagnostics.audit.jacobians.multiples import Gauge
 from reparam.diagnostics.audit.verdicts import GUARD, Verdicts
@@ -45,7 +45,7 @@ class Mismatch:
             for term in [t for t in self.terms if group.moves(gauge, t) & wrong] or self.terms:
                 verdicts.fault("other", term, group.measured[term], gauge, remark)
             verdicts.corrections += map(needed, self.terms)
-            verdicts.corrections.append(group.rest.without(group.index[self.varying]))
+            verdicts.corrections.append(without(group.rest, group.index[self.varying]))
             verdicts.draw(self.terms, gauge, self.total, self.supplied)
         else:
             # Whatever the rest holds, it holds no term in latents on which it does not depend.

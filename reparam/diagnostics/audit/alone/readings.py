@@ -99,7 +99,11 @@ class _Choice:
             if None in found:
                 self.reader.tangled.update(self.options)
                 return
-            terms = [term for own in found for term in own or ()]
+            # A linear function of latents needs no term, even if it is singular.
+            terms = [
+                term for own in found for term in own or ()
+                if not (term.variables[0].latent and self.reader.affine >= set(term.statements))
+            ]  # fmt: skip
             yield self._reading(terms, *matches[1:], secondary=bool(seen))
             seen.add(key)
 
@@ -117,11 +121,11 @@ class _Choice:
         optional = many | {
             s for s, e in self.on_flat.items() if np.isin(columns[e], contested).any()
         }
-        # A symmetric density may be a measurement, with the datum as its location.
-        optional |= {
-            s for s in self.on_any
-            if s.law.real or len(self.flat[s]) or not reader.has_vague_priors(s)
-        }  # fmt: skip
+        for s in self.on_any:
+            # A density on the real line may be a measurement, with the datum as its location.
+            is_measured = s.law.real and not reader.expressions[s].is_noise
+            if is_measured or len(self.flat[s]) or not reader.has_vague_priors(s):
+                optional.add(s)
         needs = {
             s: max(option.need, Need.OPTIONAL) if s in optional else option.need
             for s, option in self.options.items()

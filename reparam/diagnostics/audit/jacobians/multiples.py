@@ -14,7 +14,7 @@ KINDS = {0: "missing", 2: "doubled", -1: "wrong_sign"}
 FEWEST_POINTS = 8
 # By ring: the error that is allowed in a log density, and how far a slope's logarithm may be from
 # that at the centre. Farther out, a user's guard against overflow would look like a fault.
-_RINGS = {"near": (1e-3, np.inf), "far": (1e-3, 4.0), "box": (0.05, 25.0)}
+_RINGS = {"near": (1e-3, 15.0), "far": (1e-3, 4.0), "box": (0.05, 25.0)}
 # A model's constants were rounded to float32, so its terms are known to a share of their change.
 _SHARE = 1e-6
 _SLIGHT, _MOST_TRIALS = 0.02, 300
@@ -62,8 +62,8 @@ class Gauge:
         # A point at which rounding could hide a fault is no evidence.
         self.good = rounding < _SLIGHT + 1e-3 * sum(term.movement for term in terms)
         self.good[0] |= rounding[0] < 1
-        for term in terms:
-            self.good &= term.distance <= farthest
+        self._distance = np.max([0 * allowed, *(term.distance for term in terms)], 0)
+        self.good &= self._distance <= farthest
         if np.count_nonzero(self.good & possible) >= FEWEST_POINTS:
             self.good &= possible
         self.points, self._ring, self._along = probes.scores.x, probes.ring, probes.along
@@ -92,6 +92,10 @@ class Gauge:
     def is_nearly(self, supplied: np.ndarray, needed: np.ndarray) -> bool:
         """Whether they differ too little to matter where the mass is."""
         rows = self.telling(needed) & (self._ring != "box")
+        # The outer points may only have lost their digits.
+        inner = rows & (self._distance < _RINGS["far"][1])
+        if np.count_nonzero(inner) >= FEWEST_POINTS and np.ptp(needed[inner]) > 0.1:
+            rows = inner
         return bool(rows.any() and np.ptp((supplied - needed)[rows]) < _SLIGHT)
 
     def is_proportional(self, supplied: np.ndarray, needed: np.ndarray) -> bool:

@@ -17,13 +17,15 @@ from reparam.target.latents import SetLatents
 
 # Beyond these sizes, a value has left the range in which a sampler could hold it.
 _TINY, _HUGE = 1e-30, 1e30
+# A vague prior reaches scales so small that their products are lost beside other values.
+_SHRINKAGE = 1e-4
 _STEPS = 10.0 ** np.arange(-9, 13, 1.5)
 _START_SCALES = 10.0 ** np.array([0, 0, 0, 0, -1, 1, -2, -4, -6, -9, 2, 4])
 _GOLDEN = (3 - math.sqrt(5)) / 2
 # The fall in log density that bounds the near probes, as two standard deviations would.
 _FALL = 2.0
 _LARGEST_BY_ELEMENT = 8
-_NEAR, _ALONG, _FARTHER, _BOX = 12, 3, (4, 4, 30, 30, 300, 300), 4
+_NEAR, _ALONG, _FARTHER, _BOX = 12, 3, (4, 4, 30, 30, 300, 300), 8
 
 
 class Scores(NamedTuple):
@@ -31,8 +33,9 @@ class Scores(NamedTuple):
 
     u: np.ndarray
     x: np.ndarray
-    # NaN where a value is too large or too small for floats.
     log_density: np.ndarray
+    # The smallest and largest entry of each latent and of each stated value.
+    sizes: np.ndarray
     # By statement, by latent (that of NumPyro's own map), and by requested variable.
     log_probs: np.ndarray
     log_jacobians: np.ndarray
@@ -64,7 +67,7 @@ class Space:
             self.indices[name] = self.dim + np.arange(math.prod(shape)).reshape(shape)
             self.dim += math.prod(shape)
         placing = flatten(jax.make_jaxpr(self._constrain)(np.zeros(self.dim)))
-        log_probs = [s.log_probs[0] for s in statements]
+        log_probs = [var for s in statements for var in s.log_probs[:1]]
         sized = [s.value for s in statements if traced.latents_of(s.value) and not s.law.discrete]
         outputs = [traced.total, *watched, *log_probs, *sized]
 
@@ -73,12 +76,13 @@ class Space:
             latents = traced.split(x)
             found = dict(zip(outputs, graph.run(outputs, {**constants, **latents}, True)))
             values = [*latents.values(), *(found[var] for var in sized)]
-            sizes = jnp.array([jnp.nanmax(jnp.abs(own), initial=0) for own in values])
+            ends = (jnp.nanmin, jnp.nanmax)
+            sizes = jnp.array([end(jnp.abs(own)) for own in values if own.size for end in ends])
             total = found[traced.total] + log_jacobians.sum()
-            is_held = (sizes < _HUGE) & ((sizes > _TINY) | (sizes == 0))
-            total = jnp.where(is_held.all() & (total < jnp.inf), total, jnp.nan)
+            total = jnp.where(total < jnp.inf, total, jnp.nan)
             sums = jnp.array([jnp.sum(found[var]) for var in (*log_probs, *watched)], float)
-            return u, x, total, sums[: len(log_probs)], log_jacobians, sums[len(log_probs) :]
+            own, others = jnp.split(sums, [len(log_probs)])
+            return u, x, total, sizes, own, log_jacobians, others
 
         self._score = graph.compile(score, outputs)
         self.is_large = graph.cost(outputs) > LARGE
@@ -117,16 +121,16 @@ class Space:
         directions = list(self._directions())
         for own in directions * (1 if self.is_large or len(directions) > 50 else 2):
 
-            def log_density(value: float, own: np.ndarray = own) -> float:
+            def score(value: float, own: np.ndarray = own) -> Scores:
                 point = centre.copy()
                 point[own] = value
-                return float(Scores(*self._score(point)).log_density)
+                return Scores(*self._score(point))
 
-            if found := _bulk(log_density, centre[own[0]]):
+            if found := _bulk(score, centre[own[0]], _FALL * min(len(own), 16)):
                 mode, below, above = found
                 # The very mode could be the tip of a funnel.
-                centre[own] = mode + rng.uniform(-0.3 * below, 0.3 * above, len(own))
-                reach[:, own] = min(math.sqrt(len(own)), 4) * np.array([[below], [above]])
+                centre[own] = mode + rng.uniform(-0.2 * below, 0.2 * above, len(own))
+                reach[:, own] = [[below], [above]]
         return centre, reach
 
     def probe(self, rng: np.random.Generator, groups: list[list[str]]) -> Probes:
@@ -151,11 +155,17 @@ class Space:
         return Probes(self.scores(points), ring, along)
 
 
-def _bulk(f: Callable[[float], float], start: float) -> tuple[float, float, float] | None:
+def _bulk(
+    score: Callable[[float], Scores], start: float, fall: float
+) -> tuple[float, float, float] | None:
     """The peak of a log density on a line, at any scale, and the distances at which it has fallen.
 
     None if it is level, or rises until the floats end.
     """
+
+    def f(t: float) -> float:
+        return float(score(t).log_density)
+
     grid = start + np.concatenate([-_STEPS[::-1], [0], _STEPS])
     heights = np.full(len(grid), -np.inf)
     heights[len(_STEPS)] = f(start)
@@ -182,22 +192,35 @@ def _bulk(f: Callable[[float], float], start: float) -> tuple[float, float, floa
             sides[1 - wider], mode, top = (mode, top), t, height
         else:
             sides[wider] = t, height
-    if np.isnan([height for _, height in sides]).any():
+    sizes = score(mode).sizes
+    is_held = (sizes < _HUGE) & ((sizes > _TINY) | ~(score(start).sizes > _TINY))
+    if np.isnan([height for _, height in sides]).any() or not is_held.all():
         return None
-    below, above = (_reach(f, mode, side, top - _FALL) for side in (-1, 1))
-    return (mode, below, above) if max(below, above) < _STEPS[-1] else None
+
+    def is_high(t: float) -> bool:
+        there = score(t)
+        is_held = (there.sizes < _HUGE) & (there.sizes >= _SHRINKAGE * sizes)
+        return bool(is_held.all() and there.log_density > top - fall)
+
+    below, above = (_reach(is_high, mode, side) for side in (-1, 1))
+    is_level = [f(t) > top - fall / 2 for t in (mode - 1.5 * below, mode + 1.5 * above)]
+    if all(is_level) or max(below, above) >= _STEPS[-1]:
+        return None
+    # On a plateau the peak is anywhere. Its edge is where the data or the prior begin to speak.
+    if is_level[0]:
+        return mode + above - (step := min(above, below / 3)), below / 3, step
+    if is_level[1]:
+        return mode - below + (step := min(below, above / 3)), step, above / 3
+    return mode, below, above
 
 
-def _reach(f: Callable[[float], float], mode: float, side: int, level: float) -> float:
-    def is_high(distance: float) -> bool:
-        return f(mode + side * distance) > level
-
+def _reach(is_high: Callable[[float], bool], mode: float, side: int) -> float:
     low = 1e-12
     # Going outwards spares the model values that are far from any mass.
-    while low < _STEPS[-1] and is_high(1000 * low):
+    while low < _STEPS[-1] and is_high(mode + side * 1000 * low):
         low *= 1000
     high = 1000 * low
     while high > 1.5 * low:
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if is_high(middle) else (low, middle)
+        low, high = (middle, high) if is_high(mode + side * middle) else (low, middle)
     return low

@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -86,12 +86,21 @@ class _Copier:
         self.copies[id(value)] = value
         if type(value) in (dict, list) or isinstance(value, tuple):
             self.copies[id(value)] = self._container(name, value)
+        elif isinstance(value, ModuleType) and not is_library(value.__name__):
+            self.copies[id(value)] = self._module(name, value)
         elif isinstance(value, Messenger | SimpleNamespace) or _is_users_object(value):
             own = {key: self(f"{name}.{key}", x) for key, x in vars(value).items() if key[0] != "_"}
             if any(x is not vars(value)[key] for key, x in own.items()):
                 self.copies[id(value)] = copy.copy(value)
                 vars(self.copies[id(value)]).update(own)
         return self.copies[id(value)]
+
+    def _module(self, name: str, module: ModuleType) -> ModuleType:
+        """A module of data. Its functions are left as they are."""
+        arrays = {k: self(f"{name}.{k}", x) for k, x in vars(module).items() if is_numeric(x)}
+        new = ModuleType(module.__name__)
+        vars(new).update(vars(module) | arrays)
+        return new if arrays else module
 
     def _container(self, name: str, value: Any) -> Any:
         items = value.items() if isinstance(value, dict) else enumerate(value)

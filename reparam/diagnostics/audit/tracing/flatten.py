@@ -104,8 +104,11 @@ class _Builder:
         if op == "cond":
             return add_cond(graph, list(map(flatten, params["branches"])), inputs, like)
         nested = list(jaxprs_in_params(params))
-        numbers = (None if graph.shapes[var] else graph.constants.get(var) for var in inputs)
-        operands = tuple(var if x is None else repr(x) for var, x in zip(inputs, numbers))
+        numbers = (graph.constants.get(var) if graph.size(var) == 1 else None for var in inputs)
+        operands = tuple(
+            (str(x.tolist()), x.dtype) if isinstance(x, np.ndarray) else var
+            for var, x in zip(inputs, numbers)
+        )
         plain = {key: x for key, x in params.items() if "jaxpr" not in key}
         key = (op, operands, tuple(map(id, nested)), repr(plain))
         if key not in self.known:

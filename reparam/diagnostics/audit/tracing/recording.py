@@ -2,12 +2,11 @@
 
 import functools
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
@@ -66,7 +65,7 @@ class Law:
 
 
 def _here(with_names: bool) -> Place:
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     if frame is None:

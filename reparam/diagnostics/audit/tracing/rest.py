@@ -65,7 +65,7 @@ class Rest:
             for var in self.log_probs
         }
 
-    def _contributions(self, given: Values, wide: bool) -> tuple[Array, Array]:
+    def contributions(self, given: Values, wide: bool) -> tuple[Array, Array]:
         """What each term adds to the total, and its coefficient."""
         graph, given = self.traced.graph, {**given, **self._stand_ins(0.0)}
         values = graph.run(self.terms, given, wide)
@@ -77,10 +77,6 @@ class Rest:
         sums = [jnp.where(weight == 0, 0, weight * x).sum() for weight, x in zip(weights, values)]
         return jnp.array(sums), jnp.array([jnp.abs(weight).sum() for weight in weights])
 
-    def without(self, index: np.ndarray) -> Callable[[Values], Array]:
-        """What takes these terms out of the log density, given the latents."""
-        return lambda given: -self._contributions(given, False)[0][index].sum()
-
     @cached_property
     def _program(self) -> Callable:
         traced = self.traced
@@ -91,7 +87,7 @@ class Rest:
             def total(log_probs: Values) -> Array:
                 return traced.graph.run([self.total], {**given, **log_probs}, True)[0]
 
-            return *self._contributions(given, True), jax.grad(total)(self._stand_ins(level))
+            return *self.contributions(given, True), jax.grad(total)(self._stand_ins(level))
 
         return traced.graph.compile(run, [self.total])
 

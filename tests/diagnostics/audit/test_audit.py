@@ -1,0 +1,244 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from jax.nn import sigmoid, softplus
+from jax.scipy import stats
+from numpyro import deterministic, factor, sample
+from numpyro.distributions import constraints
+from numpyro.infer import Predictive
+
+import reparam
+from reparam import ReparamError, audit
+from tests.diagnostics.audit import corpus
+from tests.diagnostics.audit.corpus import CASES, flat
+from tests.helpers import KEY, assert_mean, assert_same_density, logp, one_site, run_nuts
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_corpus(name):
+    case = CASES[name]
+    options = {"reference": case.reference, "to_reference": case.to_reference}
+    sound = audit(KEY, case.build(None), **options)
+    assert sound.ok, sound
+    assert sound.checked
+    report = audit(KEY, case.build(case.fault), **options)
+    (found,) = report.findings
+    assert found.kind == case.fault
+    assert case.site in found.sites
+    assert found.fix.startswith("numpyro.factor(")
+    if "huge" not in name:
+        assert_same_density(report.corrected, case.build(None))
+
+
+@pytest.mark.parametrize(
+    ("fault", "mean"),
+    [(None, 1.5901), ("missing", 1.0601), ("doubled", 2.1201), ("wrong_sign", 0.53)],
+)
+def test_what_each_fault_does(fault, mean):
+    assert_mean(run_nuts(CASES["scale"].build(fault)).get_samples()["s"] ** -2, mean)
+
+
+@pytest.mark.parametrize(
+    ("forward", "term", "words", "transforms"),
+    [
+        (jnp.exp, "raw", "exp", "'log'"),
+        (softplus, "jax.nn.log_sigmoid(raw)", "softplus", "'softplus'"),
+        (sigmoid, "jax.nn.log_sigmoid(raw) + jax.nn.log_sigmoid(-raw)", "sigmoid", "'logit'"),
+        (lambda u: 4e5 * jnp.exp(u) ** -2, "raw - 3 * raw",
+         "exp, then a power, then a scale",
+         "[reparam.Affine(0, 2.5e-06), reparam.Power(-0.5), 'log']"),
+    ],
+)  # fmt: skip
+def test_a_fix_names_the_map_and_the_line(forward, term, words, transforms):
+    def model():
+        raw = flat("u")
+        sample("rate", dist.LogNormal(), obs=forward(raw))
+
+    (found,) = audit(KEY, model).findings
+    assert found.fix == f'numpyro.factor("rate_jacobian", {term})  # {words}'
+    assert found.location == f"{__file__}:{model.__code__.co_firstlineno + 2}"
+    assert found.location in found.message
+    assert f"register {transforms} on it" in found.message
+    stack = reparam.Stack(*np.atleast_1d(np.array(eval(transforms, {"reparam": reparam}), object)))
+    np.testing.assert_allclose(stack(forward(0.3)), 0.3, 1e-5)
+
+
+def test_the_corrected_model_samples_the_right_posterior():
+    corrected = audit(KEY, CASES["scale"].build("missing")).corrected
+    assert_mean(run_nuts(corrected).get_samples()["s"] ** -2, 1.5901)
+
+
+def test_the_corrected_model_is_for_the_audited_data():
+    def model(y=None):
+        s = sample("s", dist.HalfNormal())
+        sample("z", dist.Normal(), obs=None if y is None else y / s)
+
+    corrected = audit(KEY, model, model_args=(corpus.Y,)).corrected
+    assert audit(KEY, corrected, model_args=(corpus.Y.copy(),)).ok
+    assert Predictive(corrected, num_samples=2)(KEY)["z"].shape == (2,)
+    with pytest.raises(ReparamError, match="audited arguments"):
+        logp(corrected, corpus.POSITIVE, s=1.0)
+    traced = jax.jit(lambda y: logp(corrected, y, s=2.0))
+    np.testing.assert_allclose(traced(corpus.Y), logp(model, corpus.Y, s=2.0) - 3 * np.log(2), 1e-6)
+    assert np.isnan(traced(corpus.Y + 1))
+
+
+@pytest.mark.parametrize("reference", [None, corpus.hierarchy])
+def test_registered_transforms_are_audited_too(reference):
+    spec = {"tau": "log", "theta": "non_centered"}
+    assert audit(KEY, reparam.apply(corpus.hierarchy, spec), reference=reference).ok
+    dropped = reparam.apply(corpus.hierarchy, spec, jacobian={"tau": False})
+    (found,) = audit(KEY, dropped, reference=reference).findings
+    assert (found.kind, found.sites[0]) == ("missing", "tau")
+
+
+def test_naming_the_response_settles_it():
+    def model(y, offset):
+        power = sample("power", dist.Normal(0.5, 0.5))
+        sample("z", dist.Normal(), obs=(y**power - 1) / power - offset)
+
+    y, offset = corpus.POSITIVE, np.array([0.3, -1.0, 0.2, 2.0, 0.1])
+
+    def status(response):
+        return audit(KEY, model, response=response, model_args=(y, offset)).status
+
+    found = [status(own) for own in (None, "y", y.copy(), ["offset"])]
+    assert found == ["undecided", "faulty", "faulty", "sound"]
+    with pytest.raises(ReparamError, match="Did you mean 'offset'"):
+        status("ofset")
+    with pytest.raises(ReparamError, match="does not enter"):
+        status(2 * y)
+
+
+def test_a_jitted_density_is_seen_and_nothing_stays_changed():
+    prior = jax.jit(lambda x: dist.Gamma(3, 2).log_prob(x))
+    before = dist.Gamma.log_prob, stats.norm.logpdf, jax.config.jax_enable_x64, prior(jnp.ones(()))
+
+    def model():
+        factor("lp", prior(jnp.exp(flat("u"))))
+
+    assert audit(KEY, model).status == "faulty"
+    after = dist.Gamma.log_prob, stats.norm.logpdf, jax.config.jax_enable_x64, prior(jnp.ones(()))
+    assert after == before
+    assert "name[" not in str(jax.make_jaxpr(prior)(jnp.ones(())))
+
+
+def test_a_density_that_overflows_is_no_match():
+    """With its logarithm forgotten, the term runs off to where rounding would hide any error."""
+
+    def model():
+        share = flat("share", constraints.unit_interval)
+        sample("tau", dist.Gamma(3, 2), obs=share / (1 - share))
+        factor("term", (1 - share) ** -2)
+        corpus.observe((share / (1 - share)) ** -0.5)
+
+    assert not audit(KEY, model, reference=corpus.precision).ok
+
+
+@pytest.mark.slow
+def test_a_term_partly_forgotten(x64):
+    """The surgical deaths, with the factor ab left out of the Jacobian."""
+    operations = np.array([47, 148, 119, 810, 211, 196, 148, 215, 207, 97, 256, 360])
+    deaths = np.array([0, 18, 8, 46, 8, 13, 9, 31, 14, 8, 29, 24])
+
+    def finish(a, b):
+        factor("prior", -2.5 * jnp.log(a + b))
+        sample("deaths", dist.BetaBinomial(a, b, operations), obs=deaths)
+
+    def natural():
+        finish(flat("a", constraints.positive), flat("b", constraints.positive))
+
+    def by_hand(share):
+        u, v = flat("u"), flat("v")
+        a, b = (
+            deterministic("a", jnp.exp(v) * sigmoid(u)),
+            deterministic("b", jnp.exp(v) * sigmoid(-u)),
+        )
+        factor("jacobian", jnp.log(a) + share * jnp.log(b))
+        finish(a, b)
+
+    assert audit(KEY, lambda: by_hand(1), reference=natural).ok
+    (found,) = audit(KEY, lambda: by_hand(0), reference=natural).findings
+    assert (found.kind, set(found.sites)) == ("other", set("abuv"))
+
+    def without_ab():
+        u, v = flat("u"), flat("v")
+        finish(jnp.exp(v) * sigmoid(u), jnp.exp(v) * sigmoid(-u))
+
+    assert_mean(run_nuts(without_ab).get_samples()["v"], 3.155)
+
+
+def test_constant_jacobians_raise_no_alarm():
+    def model():
+        sample("shifted", dist.Normal(), obs=2 * flat("x") + 1)
+        sample(
+            "residual",
+            dist.Normal(),
+            obs=corpus.Y - sample("b", dist.Normal()) * corpus.POSITIVE[:3],
+        )
+
+    report = audit(KEY, model)
+    assert report.ok
+    assert len(report.checked) == 2
+
+
+def square():
+    corpus.observe(deterministic("tau", sample("s", dist.Normal()) ** 2) ** -0.5)
+
+
+def sum_of_two():
+    corpus.observe(deterministic("tau", sample("g", dist.Gamma(1.5, 2).expand([2])).sum()) ** -0.5)
+
+
+def with_a_mean():
+    sample(
+        "y",
+        dist.Normal(sample("mu", dist.Normal()), sample("tau", dist.Gamma(3, 2)) ** -0.5),
+        obs=corpus.Y,
+    )
+
+
+def above_one():
+    u = flat("u")
+    sample("tau", dist.Gamma(3, 2), obs=1 + jnp.exp(u))
+    factor("term", u)
+    corpus.observe((1 + jnp.exp(u)) ** -0.5)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [(square, "many-to-one"), (sum_of_two, "2 dimensions to 1"),
+     (with_a_mean, "not in the reference"), (above_one, "only a part")],
+)  # fmt: skip
+def test_no_bijection_to_the_reference(model, words):
+    report = audit(KEY, model, reference=corpus.precision)
+    assert report.status == "undecided"
+    assert words in report.unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("prior", "words"), [(dist.Normal(), "outside its support"), (dist.Gamma(4, 2), "differ in x")]
+)
+def test_another_model_than_the_reference(prior, words):
+    (found,) = audit(KEY, one_site(prior), reference=one_site(dist.Gamma(3, 2))).findings
+    assert words in found.message
+
+
+def test_a_reference_site_that_the_model_lacks():
+    with pytest.raises(ReparamError, match=r"Site 'tau'.*to_reference"):
+        audit(KEY, CASES["to_reference"].build(None), reference=corpus.precision)
+
+
+def test_names_stay_text(tmp_path):
+    name = r"<b>$\nope$"
+    report = audit(KEY, lambda: sample(name, dist.Gamma(3, 1), obs=jnp.exp(flat("u"))))
+    assert "<b>" not in report._repr_html_()
+    assert "&lt;b&gt;" in report._repr_html_()
+    figure = report.plot()
+    figure.savefig(tmp_path / "audit.png")
+    # The term is missing, so the points lie flat where a right model's would rise.
+    needed, supplied = figure.axes[0].collections[0].get_offsets().T
+    assert np.ptp(needed) > 1
+    assert np.ptp(supplied) == 0
