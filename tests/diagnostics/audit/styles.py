@@ -170,6 +170,28 @@ def lag_of_errors(k):
 
 
 @needs
+def lag_round_a_ring(k):
+    rho = sample("rho", dist.Uniform(-1, 1))
+    sample("e", dist.Normal(), obs=Z[:5] - rho * jnp.roll(Z[:5], 1))
+    factor("term", k * jnp.log1p(-(rho**5)))
+
+
+@needs
+def stationary_start(k):
+    rho = sample("rho", dist.Uniform(-1, 1))
+    errors = jnp.append(Z[:1] * jnp.sqrt(1 - rho**2), Z[1:] - rho * Z[:-1])
+    sample("e", dist.Normal(), obs=errors)
+    factor("term", k * jnp.log1p(-(rho**2)) / 2)
+
+
+@needs
+def increments(k):
+    u = flat("u", shape=(4,))
+    sample("times", dist.Gamma(2, 1), obs=jnp.cumsum(softplus(u)))
+    factor("term", k * log_sigmoid(u).sum())
+
+
+@needs
 def simultaneous_equations(k):
     a, b = sample("a", dist.Uniform(-0.9, 0.9)), sample("b", dist.Uniform(-0.9, 0.9))
     sample("price", dist.Normal(a * Z, 1), obs=Y)
@@ -416,6 +438,11 @@ def unsorted_autoregression():
 
 
 @sound
+def change_from_a_baseline():
+    sample("change", dist.Normal(sample("b", dist.Normal()) * X, 1), obs=Y - X)
+
+
+@sound
 def imputation():
     with plate("row", N):
         sample("y", dist.Normal(0, scale()), obs=np.nan_to_num(GAPS), obs_mask=SEEN)
@@ -456,6 +483,24 @@ def residual_of_a_flat_latent():
 @undecided("response=")
 def data_as_the_location():
     sample("e", dist.Normal(Z, 0.1), obs=jnp.exp(-scale() * Y))
+
+
+@undecided("response=")
+def error_from_the_counts_themselves():
+    rate = sample("rate", dist.Gamma(20, 1))
+    sample("e", dist.Normal(), obs=(COUNTS - rate) / np.sqrt(COUNTS))
+
+
+@undecided("soft constraint")
+def margin_matched_to_a_census():
+    sample("margin", dist.Normal(0.4, 0.01), obs=sigmoid(flat("a") + X).mean())
+
+
+@undecided("cycle")
+def lag_with_no_location():
+    rho = sample("rho", dist.Uniform(-1, 1))
+    sample("y", dist.LogNormal(rho * (W @ np.log(Y)), 1), obs=Y)
+    factor("term", lag_term(rho))
 
 
 @undecided("measurement")

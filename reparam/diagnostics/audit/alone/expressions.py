@@ -11,7 +11,9 @@ from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.tracing.traced import Traced
 from reparam.errors import ReparamError, suggest
 
-_SUMS = ("dot_general", "reduce_sum", "conv_general_dilated")
+_SUMS = ("dot_general", "reduce_sum", "conv_general_dilated", "triangular_solve")
+# The largest scale that users give to a soft constraint.
+_TIGHT = 0.05
 # What may stand between a difference and the value, for the value to be a residual.
 _AFTER_DIFFERENCE = {
     "sub", "add", "mul", "div", "neg", "reshape", "squeeze", "broadcast_in_dim", "transpose",
@@ -65,9 +67,9 @@ class Expression:
             if (var := waiting.pop()) not in outer and graph.op(var) in _AFTER_DIFFERENCE:
                 outer.add(var)
                 waiting += graph.parents[var][: 1 if graph.op(var) == "div" else None]
-        self.differences, self.quotients = (
+        self.differences, self.quotients, self.products = (
             {var for var in outer if graph.op(var) == op and traced.latents_of(var)}
-            for op in ("sub", "div")
+            for op in ("sub", "div", "mul")
         )
 
     @property
@@ -87,13 +89,26 @@ class Expression:
         real = (v for v in alike if traced.graph.is_real(v) and self._is_measured(v))
         return sum(not traced.array_name(v) for v in real) > 1
 
+    @property
+    def may_be_constraint(self) -> bool:
+        """Whether it ties two things tightly together, or matches a total to a known number."""
+        s, graph = self.statement, self.traced.graph
+        is_tie = self.is_noise and bool(self.differences) and (s.law.scale or np.inf) <= _TIGHT
+        sums = (var for var in self.behind if graph.op(var) == "reduce_sum")
+        return is_tie or (s.law.real and s.size == 1 and bool(self.traced.latents_of(*sums)))
+
     def is_in_difference(self, variable: Variable) -> bool:
         """Whether the value is a residual of this variable, or its negative."""
-        sides = (
-            map(self.traced.graph.ancestors, zip(self.traced.graph.parents[var]))
-            for var in self.differences
-        )
-        return any(variable.var in side for own in sides for side in own)
+        return variable.var in self.traced.graph.ancestors(self.differences)
+
+    def sets_its_own_error(self, variable: Variable) -> bool:
+        """Whether a residual is weighed by its own data, as in `(y - mean) / sqrt(y)`."""
+        graph = self.traced.graph
+        weights = [graph.parents[var][1] for var in self.quotients]
+        for pair in (graph.parents[var] for var in self.products):
+            weights += [a for a, b in (pair, pair[::-1]) if b in self.differences]
+        fixed = (var for var in weights if not self.traced.latents_of(var))
+        return self.is_noise and variable.var in graph.ancestors(fixed)
 
     def is_subtracted(self, variable: Variable) -> bool:
         """Whether it is only ever to the right of a minus or a division sign, as a covariate is."""
@@ -124,11 +139,7 @@ class Expression:
             return sorted(
                 var for var in real if graph.size(var) == 1 and (arrays[var] or self._is_datum(var))
             )
-        arrays = {
-            var: set(filter(self._is_measured, own))
-            for var, own in arrays.items()
-            if graph.size(var) > 1
-        }
+        arrays = {var: set(filter(self._is_measured, own)) for var, own in arrays.items()}
         # An array that enters in several places moves in all of them at once.
         uses = Counter(array for own in arrays.values() for array in own)
         is_observed = not traced.latents_of(s.value)
@@ -139,26 +150,33 @@ class Expression:
         }  # fmt: skip
         if is_observed:
             return sorted(whole & arrays.get(s.value, set())) or [s.value]
-        widest, room = (
-            self._widest(),
-            traced.size_of(traced.latents_of(s.value)),
-        )
-        found = whole | {
-            var for var, own in arrays.items() if var in real and own and not own & whole
-        }
+        widest, room = self._widest(), traced.size_of(traced.latents_of(s.value))
+        found = set(whole)
+        for var in (var for var in real if graph.size(var) > 1 and arrays[var]):
+            if not arrays[var] & whole or graph.like(var) in map(graph.like, arrays[var] - whole):
+                found.add(var)
         return sorted(var for var in found if s.size - room <= graph.size(var) <= widest[var])
 
     def _is_measured(self, array: int) -> bool:
         values = self.traced.graph.constants[array]
-        return values.dtype.kind in "iuf" and bool(np.any(values != values.flat[0]))
+        is_filler = np.all(values == 0) or np.all(values == 1)
+        return values.dtype.kind in "iuf" and not is_filler
 
     def _is_datum(self, var: int) -> bool:
         """Whether a number stands where an observation would. The 1 of `exp(u) - 1` does not."""
-        graph = self.traced.graph
-        is_one = np.all(graph.constants.get(var) == 1)
-        above = [graph.parents[own][0] for own in self.quotients]
+        traced, graph = self.traced, self.traced.graph
+        number = np.ravel(graph.constants.get(var, np.nan))[0]
         left, right = ([graph.parents[own][i] for own in self.differences] for i in (0, 1))
-        return self.is_noise and (var in left or (var in right + above and not is_one))
+        above = [graph.parents[own][0] for own in self.quotients]
+        if self.is_noise and (var in left or (var in right + above and number != 1)):
+            return True
+        # As in `y ** power`, and in `rate * y` where the rate has a prior already.
+        bases = [graph.parents[own][0] for own in self.behind if graph.op(own) == "pow"]
+        proper = {own for name, own in traced.latents.items() if not traced.target.sites[name].flat}
+        pairs = (graph.parents[own] for own in self.products)
+        scaled = [own for pair in pairs if proper & set(pair) for own in pair]
+        is_usual = np.isclose(number, [1, 2, np.e, 10]).any()
+        return var in (*bases, *scaled) and not is_usual
 
     def name(self, var: int) -> str:
         """What the user calls a variable of the data."""

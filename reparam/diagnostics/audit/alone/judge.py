@@ -7,6 +7,7 @@ import numpy as np
 
 from reparam.diagnostics.audit.alone.accounts import Account, Extra, accounts, doubts
 from reparam.diagnostics.audit.alone.expressions import find_responses, lost_array
+from reparam.diagnostics.audit.alone.feedback import subtract_locations, watch_parameters
 from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.mismatch import Mismatch
 from reparam.diagnostics.audit.alone.options import Need, Reader
@@ -37,6 +38,8 @@ def audit_alone(rng: np.random.Generator, target: Target, response: Any) -> Audi
     responses, statements = find_responses(traced, response), find_statements(traced)
     rest, latents = Rest(traced, statements, traced.total), set(traced.latents.values())
     continuous, verdicts = [s for s in statements if not s.law.discrete], Verdicts(traced)
+    subtract_locations(traced, continuous)
+    watch_parameters(traced, continuous)
     verdicts.report.unchecked += _lost_arrays(traced, continuous)
     derived = [s for s in continuous if s.residual not in latents and traced.latents_of(s.residual)]
     if not derived and not rest.terms:
@@ -69,7 +72,8 @@ def _lost_arrays(traced: Traced, statements: list[Statement]) -> Iterator[str]:
             )
 
 
-def _obstacles(group: Group) -> Iterator[str]:
+def _obstacles(group: Group, readings: list[Reading]) -> Iterator[str]:
+    with_terms = {s for own in readings for term in own.terms for s in term.statements}
     for s in group.statements:
         if s.mixed:
             why = "is one component of a mixture, with a value of its own"
@@ -77,6 +81,8 @@ def _obstacles(group: Group) -> Iterator[str]:
             why = "subtracts a density, as a copula does"
         elif s in group.reader.tangled:
             why = f"mixes more than {DENSE_LIMIT:,} elements, or sums over many"
+        elif s in with_terms and s.residual in s.log_probs:
+            why = "has parameters that depend on its own data in a cycle, as a spatial lag does"
         elif s in group.reader.opaque:
             why = "has no derivative that JAX can take"
         else:
@@ -87,7 +93,7 @@ def _obstacles(group: Group) -> Iterator[str]:
 def _judge(verdicts: Verdicts, group: Group, readings: list[Reading]) -> None:
     """A model is faulty only if no plausible reading makes it right."""
     unchecked = verdicts.report.unchecked
-    if obstacles := list(_obstacles(group)):
+    if obstacles := list(_obstacles(group, readings)):
         return unchecked.extend(obstacles)
     usable = [(own, gauge) for own in readings if (gauge := group.gauge(own)).is_enough]
     plausible = [
@@ -119,8 +125,8 @@ def _conclude(verdicts: Verdicts, group: Group, account: Account, *, is_sure: bo
             state = "its term" if term in account.multiples else "a constant Jacobian"
             checked.append(f"{sites}, as a function of {variables_of(term)}, has {state}.")
     with_terms = {s for term in account.reading.terms for s in term.statements}
-    linear = (s for s in group.statements if s not in with_terms and is_sure)
-    checked += [f"{s.name} is linear in its latents, and needs no term." for s in linear]
+    others = (s for s in group.statements if s not in with_terms and is_sure)
+    checked += [f"{s.name} needs no term." for s in others]
     for extra in account.extras:
         if extra.wanted:
             checked.append(f"the term in {extra.name} moves its flat prior to another scale.")

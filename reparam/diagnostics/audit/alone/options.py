@@ -74,7 +74,7 @@ class Reader:
         # Which columns are entries of a latent that have no prior of their own.
         self.flat = np.zeros(len(jacobian.column_owner), bool)
         for i, v in enumerate(self.latents):
-            claimed = np.any([s.weights > 0 for s in self.priors(v.name)], 0)
+            claimed = np.sum([s.weights for s in self.priors(v.name)], 0) > 0
             self.flat[jacobian.column_owner == i] = v.free & ~claimed
 
     def _data(self) -> dict[Statement, list[Variable]]:
@@ -132,7 +132,7 @@ class Reader:
         """Whether another density depends on an array without being a density of it."""
         behind = self.traced.arrays_behind
         others = (own for own in self.statements if own is not s)
-        used = (behind(own.log_probs[0], False) - behind(own.value) for own in others)
+        used = (behind(own.log_probs[0]) - behind(own.value) for own in others)
         return any(behind(v.var) & own for own in used)
 
     def _matches(self, s: Statement) -> dict[tuple[Variable, ...], np.ndarray]:
@@ -171,9 +171,13 @@ class Reader:
                 options.append(Option(own, Need.UNLIKELY))
             else:
                 is_sure = own in steady and not self._is_covariate(s, own[0])
+                is_sure &= not expression.sets_its_own_error(own[0])
                 options.append(Option(own, Need.DUE if is_sure else Need.OPTIONAL))
         if on_any:
             has_data = expression.is_noise and any(own.need < Need.POSSIBLE for own in options)
             lacks_prior = on_flat or (s.size == 1 and self.has_vague_priors(s))
-            options.append(Option((), Need.POSSIBLE if has_data and not lacks_prior else Need.DUE))
+            # Latents times known weights may be a penalty, which needs no term.
+            is_penalty = s in self.affine and not expression.differences
+            is_likelihood = has_data and not (lacks_prior or is_penalty)
+            options.append(Option((), Need.POSSIBLE if is_likelihood else Need.DUE))
         return sorted(options, key=lambda option: option.need >= Need.POSSIBLE)

@@ -99,13 +99,16 @@ class _Choice:
             if None in found:
                 self.reader.tangled.update(self.options)
                 return
-            # A linear function of latents needs no term, even if it is singular.
-            terms = [
-                term for own in found for term in own or ()
-                if not (term.variables[0].latent and self.reader.affine >= set(term.statements))
-            ]  # fmt: skip
+            terms = [term for own in found for term in own or () if self._counts(term)]
             yield self._reading(terms, *matches[1:], secondary=bool(seen))
             seen.add(key)
+
+    def _counts(self, term: Term) -> bool:
+        """Linear functions of latents need no term, and nor do observations that form no cycle."""
+        if term.variables[0].latent:
+            return not self.reader.affine >= set(term.statements)
+        is_observed = not self.reader.traced.latents_of(*(s.value for s in term.statements))
+        return not is_observed or any(blocks.shape[-1] > 1 for blocks in term.blocks)
 
     def _reading(
         self, terms: list[Term], on_flat: np.ndarray, on_any: np.ndarray, *, secondary: bool
@@ -121,10 +124,16 @@ class _Choice:
         optional = many | {
             s for s, e in self.on_flat.items() if np.isin(columns[e], contested).any()
         }
+        optional |= {s for s in self.on_flat if reader.expressions[s].may_be_constraint}
         for s in self.on_any:
             # A density on the real line may be a measurement, with the datum as its location.
             is_measured = s.law.real and not reader.expressions[s].is_noise
-            if is_measured or len(self.flat[s]) or not reader.has_vague_priors(s):
+            if (
+                is_measured
+                or reader.expressions[s].may_be_constraint
+                or len(self.flat[s])
+                or not reader.has_vague_priors(s)
+            ):
                 optional.add(s)
         needs = {
             s: max(option.need, Need.OPTIONAL) if s in optional else option.need

@@ -1,13 +1,14 @@
 """Test points, around where the priors and the data put each latent."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.diagnostics.audit.jacobians.line_search import find_bulk
 from reparam.diagnostics.audit.tracing.flatten import flatten
 from reparam.diagnostics.audit.tracing.graph import LARGE, Values
 from reparam.diagnostics.audit.tracing.statements import Statement
@@ -15,13 +16,7 @@ from reparam.diagnostics.audit.tracing.traced import Traced
 from reparam.pytree import Array
 from reparam.target.latents import SetLatents
 
-# Beyond these sizes, a value has left the range in which a sampler could hold it.
-_TINY, _HUGE = 1e-30, 1e30
-# A vague prior reaches scales so small that their products are lost beside other values.
-_SHRINKAGE = 1e-4
-_STEPS = 10.0 ** np.arange(-9, 13, 1.5)
 _START_SCALES = 10.0 ** np.array([0, 0, 0, 0, -1, 1, -2, -4, -6, -9, 2, 4])
-_GOLDEN = (3 - math.sqrt(5)) / 2
 # The fall in log density that bounds the near probes, as two standard deviations would.
 _FALL = 2.0
 _LARGEST_BY_ELEMENT = 8
@@ -126,7 +121,7 @@ class Space:
                 point[own] = value
                 return Scores(*self._score(point))
 
-            if found := _bulk(score, centre[own[0]], _FALL * min(len(own), 16)):
+            if found := find_bulk(score, centre[own[0]], _FALL * min(len(own), 16)):
                 mode, below, above = found
                 # The very mode could be the tip of a funnel.
                 centre[own] = mode + rng.uniform(-0.2 * below, 0.2 * above, len(own))
@@ -153,74 +148,3 @@ class Space:
             points[rows] = np.where(np.isin(np.arange(self.dim), moved), points[rows], centre)
         ring = np.select([radii > 1, radii < 0], ["far", "box"], "near")
         return Probes(self.scores(points), ring, along)
-
-
-def _bulk(
-    score: Callable[[float], Scores], start: float, fall: float
-) -> tuple[float, float, float] | None:
-    """The peak of a log density on a line, at any scale, and the distances at which it has fallen.
-
-    None if it is level, or rises until the floats end.
-    """
-
-    def f(t: float) -> float:
-        return float(score(t).log_density)
-
-    grid = start + np.concatenate([-_STEPS[::-1], [0], _STEPS])
-    heights = np.full(len(grid), -np.inf)
-    heights[len(_STEPS)] = f(start)
-    for side in (range(len(_STEPS) + 1, len(grid)), range(len(_STEPS) - 1, -1, -1)):
-        for i in side:
-            heights[i] = f(grid[i])
-            if not heights[i] >= heights[len(_STEPS)] - 50 and np.isfinite(heights[len(_STEPS)]):
-                break
-    best = int(np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf).argmax())
-    if not np.isfinite(heights[best]) or best in (0, len(grid) - 1):
-        return None
-    # Points that are too close to tell apart do not bracket the peak.
-    lower = np.flatnonzero(~(heights > heights[best] - 0.1))
-    if not lower.size or lower[0] > best or lower[-1] < best:
-        return None
-    sides = [(grid[i], heights[i]) for i in (lower[lower < best][-1], lower[lower > best][0])]
-    mode, top = grid[best], heights[best]
-    for _ in range(80):
-        wider = int(sides[1][0] - mode > mode - sides[0][0])
-        if sides[wider][1] > top - 0.1 or sides[1][0] - sides[0][0] < 1e-9 * abs(mode):
-            break
-        t = mode + _GOLDEN * (sides[wider][0] - mode)
-        if (height := f(t)) > top:
-            sides[1 - wider], mode, top = (mode, top), t, height
-        else:
-            sides[wider] = t, height
-    sizes = score(mode).sizes
-    is_held = (sizes < _HUGE) & ((sizes > _TINY) | ~(score(start).sizes > _TINY))
-    if np.isnan([height for _, height in sides]).any() or not is_held.all():
-        return None
-
-    def is_high(t: float) -> bool:
-        there = score(t)
-        is_held = (there.sizes < _HUGE) & (there.sizes >= _SHRINKAGE * sizes)
-        return bool(is_held.all() and there.log_density > top - fall)
-
-    below, above = (_reach(is_high, mode, side) for side in (-1, 1))
-    is_level = [f(t) > top - fall / 2 for t in (mode - 1.5 * below, mode + 1.5 * above)]
-    if all(is_level) or max(below, above) >= _STEPS[-1]:
-        return None
-    # On a plateau the peak is anywhere. Its edge is where the data or the prior begin to speak.
-    if is_level[0]:
-        return mode + above - (step := min(above, below / 3)), below / 3, step
-    if is_level[1]:
-        return mode - below + (step := min(below, above / 3)), step, above / 3
-    return mode, below, above
-
-
-def _reach(is_high: Callable[[float], bool], mode: float, side: int) -> float:
-    low = 1e-12
-    # Going outwards spares the model values that are far from any mass.
-    while low < _STEPS[-1] and is_high(mode + side * 1000 * low):
-        low *= 1000
-    high = 1000 * low
-    while high > 1.5 * low:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if is_high(mode + side * middle) else (low, middle)
-    return low

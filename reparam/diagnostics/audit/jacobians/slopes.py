@@ -77,10 +77,9 @@ class Slopes:
         self.row_index = np.concatenate([np.arange(len(s.weights)) for s in statements])
         self.column_owner = owners([len(v.free) for v in variables])
         self.active = np.concatenate([s.weights != 0 for s in statements])
-        # A mean or a maximum of the data is a constant, as Box and Cox's geometric mean is.
-        is_array = not variables[0].latent and graph.size(variables[0].var) > 1
-        numbers = (var for var in graph.ancestors(self.outputs) if graph.size(var) == 1)
-        self._frozen = [v for v in numbers if is_array and graph.op(v) and not traced.latents_of(v)]
+        # Box and Cox hold the geometric mean still in this way.
+        summaries = filter(traced.is_summary, graph.ancestors(self.outputs))
+        self._frozen = [] if variables[0].latent else list(summaries)
         self._batch = int(np.clip(_BATCH // max(len(self.active), len(self.column_owner)), 1, 32))
         self.accuracy = 1e-4 if graph.is_narrow(self.outputs) else 1e-9
         self._program = graph.compile(

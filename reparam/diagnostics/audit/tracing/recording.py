@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.scipy import stats
 from numpyro import distributions as dist
@@ -22,7 +23,7 @@ from numpyro.primitives import Messenger
 from reparam.diagnostics.audit.tracing.arrays import global_names, is_library, is_numeric
 from reparam.diagnostics.audit.tracing.graph import Mark
 from reparam.model.internals import Message
-from reparam.pytree import Array, is_traced
+from reparam.pytree import Array, is_constant, is_traced
 from reparam.transforms import charts, supports
 
 # These state no density of their own. Whatever they add is judged as a factor's term is.
@@ -59,6 +60,8 @@ class Law:
     event_dim: int = 0
     # The support, if it has fewer dimensions than entries.
     thin: Constraint | None = None
+    # Its scale, if that is one fixed number.
+    scale: float | None = None
     place: Place = field(default_factory=Place)
     # The sample site whose own distribution this is.
     site: str | None = None
@@ -133,6 +136,12 @@ class Recorder(Messenger):
         thin = supports.elementwise(support) if charts.has_fixed_entries(support) else None
         real = supports.is_real(support)
         law = Law(type(fn).__name__, bool(support.is_discrete), real, fn.event_dim, thin)
+        if (
+            is_constant(scale := vars(fn).get("scale"))
+            and np.size(scale) == 1
+            and scale is not None
+        ):
+            law.scale = float(np.ravel(scale)[0])
         return self._record(law, value, vars(fn).get("loc"), evaluate)
 
     def _logpdf(self, family: str, function: Callable, *args: Any, **kwargs: Any) -> Array:

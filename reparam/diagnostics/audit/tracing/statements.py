@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from reparam.diagnostics.audit.tracing.graph import Graph
 from reparam.diagnostics.audit.tracing.recording import Law
@@ -21,7 +20,7 @@ class Statement:
     value: int
     loc: int | None = None
     log_probs: list[int] = field(default_factory=list)
-    # The value, less its location if that has to be differentiated too.
+    # What is differentiated: the value, unless the parameters depend on it too.
     residual: int = -1
     # How often each entry's density counts in the total. It is zero for a masked or fixed entry.
     weights: np.ndarray = field(default_factory=lambda: np.ones(0))
@@ -71,35 +70,4 @@ def find_statements(traced: Traced) -> list[Statement]:
             # A masked prior and a second density on the same latent stay apart.
             own = found.setdefault((value, law.discrete, law.event_dim, law.site), new)
             own.log_probs.append(log_prob)
-    statements = list(found.values())
-    _subtract_locations(traced, [s for s in statements if not s.law.discrete])
-    return statements
-
-
-def _subtract_locations(traced: Traced, statements: list[Statement]) -> None:
-    """`Normal(rho * W @ y, s)` at `y` is a density of `y - rho * W @ y`, and so needs a term."""
-    graph, latents = traced.graph, set(traced.latents.values())
-    located = {
-        s: s.loc
-        for s in statements
-        if s.loc is not None and s.law.site not in traced.latents
-        if graph.size(s.loc) <= graph.size(s.value)
-    }
-
-    def reads(var: int) -> set[int]:
-        # A loop sees only earlier steps, which leaves the Jacobian triangular.
-        seen = graph.ancestors([var], lambda own: graph.op(own) == "scan")
-        return (traced.arrays_behind(var, False) | latents) & seen
-
-    values, locs = [reads(s.value) for s in located], [reads(loc) for loc in located.values()]
-    links = np.array([bool(a & b) for a in locs for b in values]).reshape(len(locs), len(locs))
-    cycles = connected_components(links, connection="strong")[1] if located else []
-    for i, (s, loc) in enumerate(located.items()):
-        names = traced.latents_of(s.value, loc)
-        in_cycle = links[i, i] or np.count_nonzero(cycles == cycles[i]) > 1
-        # A measurement may be written with the data as the location, unless it is a latent's prior.
-        flat = traced.size_of(name for name in names if traced.target.sites[name].flat)
-        is_data = locs[i] and not traced.latents_of(loc) and graph.size(loc) == graph.size(s.value)
-        is_swapped = is_data and flat < graph.size(s.value) and s.value not in latents
-        if names and (in_cycle or is_swapped):
-            s.residual = graph.difference(s.value, loc)
+    return list(found.values())

@@ -119,17 +119,17 @@ class Traced:
             for name, var in self.latents.items()
         }
 
-    def arrays_behind(self, var: int, whole: bool = True) -> set[int]:
-        """The fixed arrays that reach a variable, other than through a summary such as a mean.
+    def is_summary(self, var: int) -> bool:
+        """Whether a variable is a statistic of the data, such as a mean, and so a constant."""
+        if self.graph.size(var) > 1 or self.latents_of(var):
+            return False
+        operations = map(self.graph.op, self.graph.ancestors([var]))
+        return any(op.startswith(("reduce_", "arg", "sort", "dot_")) for op in operations)
 
-        With `whole`, a single number is followed through everything.
-        """
+    def arrays_behind(self, var: int) -> set[int]:
+        """The fixed arrays that reach a variable, other than through a summary."""
         graph = self.graph
-
-        def is_summary(own: int) -> bool:
-            return own != var and graph.size(own) == 1 and not self.latents_of(own)
-
-        behind = graph.ancestors([var], None if whole and graph.size(var) == 1 else is_summary)
+        behind = graph.ancestors([var], self.is_summary)
         return {own for own in behind if own in graph.constants and graph.size(own) > 1}
 
     def holds(self, var: int, array: Array) -> bool:
