@@ -119,12 +119,15 @@ class Target:
     @cached_property
     def layout(self) -> Layout:
         """Where each continuous latent is in `u`."""
-        layout = Layout.of(self.structure)
-        if not layout.dim:
+        self.require_latents()
+        return Layout.of(self.structure)
+
+    def require_latents(self) -> None:
+        """Refuse a model that has nothing continuous to infer."""
+        if not any(self.sites[name].size for name in self.names("latent")):
             raise ReparamError(
                 "the model has no continuous latent site. Add one with numpyro.sample."
             )
-        return layout
 
     @cached_property
     def plain(self) -> "Target":

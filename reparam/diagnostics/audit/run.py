@@ -47,6 +47,7 @@ def audit(
     if response is not None and reference is not None:
         raise ReparamError("reference= says already what the data are. Leave response= out.")
     rng, target = generator(rng_key), Target.of(model, model_args, model_kwargs)
+    target.require_latents()
     # Far from the bulk, values overflow. Those points are set aside.
     with np.errstate(all="ignore"):
         if reference is not None:

@@ -92,6 +92,19 @@ def test_registered_transforms_are_audited_too(reference):
     dropped = reparam.apply(corpus.hierarchy, spec, jacobian={"tau": False})
     (found,) = audit(KEY, dropped, reference=reference).findings
     assert (found.kind, found.sites[0]) == ("missing", "tau")
+    assert "jacobian=" in found.fix
+
+
+@pytest.mark.slow
+def test_a_map_with_a_solver_keeps_its_own_derivative():
+    spec = {"tau": reparam.Bijection(lambda x: x + jnp.log(x))}
+    models = (reparam.apply(corpus.precision, spec, jacobian=keep) for keep in (True, False))
+    assert [audit(KEY, model).status for model in models] == ["sound", "faulty"]
+
+
+def test_a_model_with_no_latent_is_refused():
+    with pytest.raises(ReparamError, match="no continuous latent"):
+        audit(KEY, lambda: corpus.observe(1.0))
 
 
 def test_naming_the_response_settles_it():

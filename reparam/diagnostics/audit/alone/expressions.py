@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,14 @@ _AFTER_DIFFERENCE = {
 def find_responses(traced: Traced, response: Any) -> set[int]:
     """The constants that the user has named as responses."""
     found = set()
-    for own in (
-        () if response is None else response if isinstance(response, tuple | list) else [response]
-    ):
-        arrays = [x for name, x in traced.arrays if name == own] if isinstance(own, str) else [own]
+    several = isinstance(response, tuple | list) and not all(isinstance(x, Real) for x in response)
+    for own in () if response is None else response if several else [response]:
+        is_numeric = np.asarray(own).dtype.kind in "biuf"
+        arrays = [own] if is_numeric else [x for name, x in traced.arrays if name == own]
         if not arrays:
             raise ReparamError(
                 f"response={own!r} names no array that the model takes or uses. Pass the array "
-                f"itself, or its name. {suggest(own, {name for name, _ in traced.arrays})}"
+                f"itself, or its name. {suggest(str(own), {name for name, _ in traced.arrays})}"
             )
         matches = {var for var in traced.graph.constants if traced.holds(var, arrays[0])}
         if not matches & traced.graph.ancestors([traced.total]):

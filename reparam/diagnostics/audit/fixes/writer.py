@@ -1,6 +1,7 @@
 """The line of code that supplies a term. No line is offered until it has been run and compared."""
 
 import json
+import keyword
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +19,10 @@ from reparam.diagnostics.audit.tracing.traced import Traced
 from reparam.pytree import Array, Shape
 
 
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
+
+
 class Fix(NamedTuple):
     """A line of code, and the transforms that would make it needless."""
 
@@ -28,8 +33,13 @@ class Fix(NamedTuple):
         """What to do with it."""
         if self == Fix():
             return "The term has no short formula, but the report's corrected model has it."
+        if self == _REGISTERED:
+            return "A registered transform has been told to drop it."
         instead = f", or sample the value itself and register {self.transforms} on it"
         return f"{action}{instead if self.transforms else ''}."
+
+
+_REGISTERED = Fix("# Leave out jacobian= in reparam.apply.")
 
 
 class Candidate(NamedTuple):
@@ -49,7 +59,7 @@ class Writer:
         self.graph, self.last = traced.graph, term.statements[-1]
         self.shape, own = self.graph.shapes[self.last.value], self.last.law.place.names
         # A latent that has no name where the fix goes is called after its site.
-        sites = ((var, name) for name, var in traced.latents.items() if name.isidentifier())
+        sites = ((var, name) for name, var in traced.latents.items() if _is_name(name))
         self.names = {var: name for var, name in sites if name not in own.values()} | own
         site = traced.target.sites.get(self.last.law.site or self.last.name)
         sizes = {frame.dim: frame.size for frame in site.frames} if site else {}
@@ -57,6 +67,9 @@ class Writer:
 
     def fix(self) -> Fix:
         """The first form that gives the right numbers."""
+        sites = self.traced.target.sites
+        if any(v.latent and sites[v.name].role == "new" for v in self.term.variables):
+            return _REGISTERED
         for form in (self._of_chain, self._of_simplex, self._by_autodiff):
             with suppress(UnwritableError):
                 for own in filter(self._is_right, form()):

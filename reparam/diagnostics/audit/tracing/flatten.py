@@ -18,8 +18,10 @@ _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_vjp_call": "call_
 _WHOLE = {"ndtr", "log_ndtr", "slogdet"}
 _COPIES = {"name", "stop_gradient", "copy", "optimization_barrier"}
 _FOREIGN = {"pure_callback", "io_callback", "ffi_call"}
+# JAX keeps some functions, such as `custom_root`, as one operation with its types fixed.
+_SEALED = "call_hi_primitive"
 # The derivative of a solver's steps is not that of its solution.
-_SOLVING = {"while", "scan"} | _FOREIGN
+_SOLVING = {"while", "scan", _SEALED} | _FOREIGN
 
 
 def flatten(closed: Any) -> Graph:
@@ -38,20 +40,25 @@ def _operations(jaxpr: Any) -> set[str]:
     return {eqn.primitive.name for eqn in jaxpr.eqns}.union(*inner)
 
 
-def _bind(eqn: Any, narrow: bool, wide: bool, *inputs: Array) -> list[Array]:
-    params = eqn.primitive.get_bind_params(eqn.params)
-    if narrow:
-        inputs = tuple(cast(x, var.aval.dtype) for x, var in zip(inputs, eqn.invars))
-    else:
-        params = {key: widened(value, wide) for key, value in params.items()}
+def _bind(eqn: Any, params: Any, inputs: Sequence[Array]) -> list[Array]:
     result = eqn.primitive.bind(*inputs, **params)
-    results = result if eqn.primitive.multiple_results else [result]
-    return [cast(x, widened(var.aval.dtype, wide)) for x, var in zip(results, eqn.outvars)]
+    return result if eqn.primitive.multiple_results else [result]
 
 
-def _bind_foreign(eqn: Any, wide: bool, *inputs: Array) -> list[Array]:
+def _bind_widened(eqn: Any, wide: bool, *inputs: Array) -> list[Array]:
+    return _bind(eqn, {key: widened(value, wide) for key, value in eqn.params.items()}, inputs)
+
+
+def _bind_as_traced(eqn: Any, x64: bool, wide: bool, *inputs: Array) -> list[Array]:
+    narrow = [cast(x, var.aval.dtype) for x, var in zip(inputs, eqn.invars)]
+    with jax.enable_x64(x64):
+        results = _bind(eqn, eqn.primitive.get_bind_params(eqn.params), narrow)
+    return [cast(x, widened(x.dtype, wide)) for x in results]
+
+
+def _bind_foreign(eqn: Any, x64: bool, wide: bool, *inputs: Array) -> list[Array]:
     """Code outside JAX has no forward derivative. NaN says so, where JAX would raise."""
-    call = jax.custom_jvp(partial(_bind, eqn, True, wide))
+    call = jax.custom_jvp(partial(_bind_as_traced, eqn, x64, wide))
     call.defjvp(lambda x, _: (outputs := call(*x), [own * jnp.nan for own in outputs]))
     return call(*inputs)
 
@@ -111,7 +118,7 @@ class _Builder:
         )
         plain = {key: x for key, x in params.items() if "jaxpr" not in key}
         key = (op, operands, tuple(map(id, nested)), repr(plain))
-        if key not in self.known:
+        if key not in self.known or op == _SEALED:
             self.known[key] = self.node(eqn, nested, inputs)
         return self.known[key]
 
@@ -126,8 +133,9 @@ class _Builder:
             return self.graph.add(name, inputs, like, inner.call, narrow=narrow)
         dtypes = (var.aval.dtype for var in (*eqn.invars, *eqn.outvars))
         is_complex = any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes)
-        narrow = bool(nested) or is_complex or op in {"bitcast_convert_type", *_FOREIGN}
-        apply = partial(_bind_foreign, eqn) if op in _FOREIGN else partial(_bind, eqn, narrow)
+        narrow = bool(nested) or is_complex or op in {"bitcast_convert_type", _SEALED, *_FOREIGN}
+        bind = _bind_foreign if op in _FOREIGN else _bind_as_traced
+        apply = partial(bind, eqn, jax.enable_x64.value) if narrow else partial(_bind_widened, eqn)
         # Special functions cut a float in two by its bits, which loses nothing.
         narrow &= op != "bitcast_convert_type"
         return self.graph.add(op, inputs, like, apply, params=params, narrow=narrow)
