@@ -283,6 +283,16 @@ def gap_between_cutpoints(k):
 
 
 @needs
+def flat_prior_on_a_derived_value(k):
+    u = flat("u")
+    sample(
+        "s", dist.ImproperUniform(constraints.positive, (), (), validate_args=False), obs=jnp.exp(u)
+    )
+    factor("term", k * u)
+    sample("y", dist.Normal(0, jnp.exp(u)), obs=Z)
+
+
+@needs
 def lower_bounds(k):
     u = flat("u", shape=(N,))
     sample("x", dist.Normal(0, 9), obs=Y + jnp.exp(u))

@@ -28,9 +28,12 @@ from reparam.transforms import charts, supports
 
 # These state no density of their own. Whatever they add is judged as a factor's term is.
 _TRANSPARENT = (
-    dist.Unit, dist.Delta, dist.ImproperUniform,
-    dist.MaskedDistribution, dist.ExpandedDistribution, dist.Independent,
-)  # fmt: skip
+    dist.Unit,
+    dist.Delta,
+    dist.MaskedDistribution,
+    dist.ExpandedDistribution,
+    dist.Independent,
+)
 _PROBABILITIES = ("cdf", "log_cdf", "logcdf", "sf", "logsf")
 _REAL = {"norm", "t", "cauchy", "laplace", "logistic", "multivariate_normal", "gennorm"}
 # Part of JAX's cache key, so that a user's jitted function is traced again with its marks.
@@ -100,16 +103,14 @@ class Recorder(Messenger):
         self.places: dict[str, Place] = {}
         # The sample site that is being scored, after the model has run.
         self.site: str | None = None
+        self._latents: set[str] = set()
         self._thread, self._inside = threading.get_ident(), False
 
-    def process_message(self, msg: Message) -> None:
-        if msg["type"] in ("sample", "deterministic"):
-            is_latent = msg["type"] == "sample" and not msg["is_observed"]
-            msg["place"] = _here(not is_latent)
-
     def postprocess_message(self, msg: Message) -> None:
-        if "place" in msg:
-            self.places[msg["name"]] = msg["place"]
+        if msg["type"] in ("sample", "deterministic"):
+            if is_latent := msg["type"] == "sample" and not msg["is_observed"]:
+                self._latents.add(msg["name"])
+            self.places[msg["name"]] = _here(not is_latent)
 
     def _record(self, law: Law, value: Array, loc: Array, evaluate: Callable[[], Array]) -> Array:
         self._inside = True
@@ -117,7 +118,7 @@ class Recorder(Messenger):
             log_prob = evaluate()
         finally:
             self._inside = False
-        if not is_traced(log_prob):
+        if not is_traced((log_prob, value)):
             return log_prob
         law.site = self.site
         law.place = _here(is_traced(value)) if self.site is None else self.places[self.site]
@@ -132,6 +133,9 @@ class Recorder(Messenger):
         evaluate = functools.partial(method, fn, value, *args, **kwargs)
         support = fn.support or constraints.real
         if isinstance(fn, _TRANSPARENT) or (_is_own_work(fn, method) and not support.is_discrete):
+            return evaluate()
+        # A flat prior leaves a latent free, but is a density like any other of a derived value.
+        if isinstance(fn, dist.ImproperUniform) and self.site in self._latents:
             return evaluate()
         thin = supports.elementwise(support) if charts.has_fixed_entries(support) else None
         real = supports.is_real(support)

@@ -63,7 +63,7 @@ def find_statements(traced: Traced) -> list[Statement]:
     for law, value, loc, log_prob in _recorded(graph):
         if (
             log_prob in owners
-            and traced.latents_of(log_prob)
+            and traced.latents_of(log_prob, value)
             and _fits(graph, law, value, log_prob)
         ):
             new = Statement(owners[log_prob], law, value, loc, residual=value)
