@@ -75,7 +75,7 @@ class Pair:
         places = self.traced.places
         # A value that only `to_reference` makes is put where the most names are known.
         place = places.get(name) or max(places.values(), key=lambda own: len(own.names))
-        statement = Statement(name, Law("", thin=self._thin[name], place=place), var, residual=var)
+        statement = Statement(name, Law(thin=self._thin[name], place=place), var, residual=var)
         statement.weigh(np.ones(self.traced.graph.shapes[var]))
         return statement
 

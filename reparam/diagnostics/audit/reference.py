@@ -14,6 +14,7 @@ from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.verdicts import GUARD, UNCLEAR, Verdicts, listed, located, titled
 
+SAME_DENSITY = "# Give both models the same density here."
 _FAR = np.array([1e13, 1e14])
 
 
@@ -124,6 +125,12 @@ def _judge(
     if multiples is None and measured and gauge.is_nearly(supplied, total):
         raise _UndecidedError(f"the density of {titled(pair.statements)} {GUARD}")
     if multiples is None:
+        noise = pair.rest.jittered(gauge.points) - supplied
+        if gauge.is_within(supplied - total, 4 * np.abs(noise - noise[0])):
+            raise _UndecidedError(
+                f"the density of {titled(pair.statements)} matches the reference only to within "
+                "the rounding of their constants. Centre the data, or use float64."
+            )
         _differ(verdicts, pair, gauge, measured, supplied - total)
     elif not report.findings:
         report.checked.append(f"the density of {title} matches the reference.")
@@ -141,8 +148,9 @@ def _differ(
     if not blamed:
         place = pair.traced.places[wrong[0]]
         message = f"The two log densities differ in {located(wrong, place)}, where no term is due."
-        fix = "# Give both models the same density here."
-        verdicts.report.findings.append(Finding("other", tuple(wrong), message, fix, str(place)))
+        verdicts.report.findings.append(
+            Finding("other", tuple(wrong), message, SAME_DENSITY, str(place))
+        )
     verdicts.corrections += [
         *map(needed, measured),
         without(pair.rest, np.arange(len(pair.rest.terms))),

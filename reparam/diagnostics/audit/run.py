@@ -8,7 +8,7 @@ import numpy as np
 from reparam.diagnostics.audit.alone.judge import audit_alone
 from reparam.diagnostics.audit.findings import Audit
 from reparam.diagnostics.audit.pair import Pair
-from reparam.diagnostics.audit.reference import audit_against
+from reparam.diagnostics.audit.reference import SAME_DENSITY, audit_against
 from reparam.errors import ReparamError
 from reparam.keys import generator
 from reparam.pytree import Array
@@ -52,7 +52,11 @@ def audit(
     with np.errstate(all="ignore"):
         if reference is not None:
             natural = Target.of(reference, model_args, model_kwargs).plain
-            return audit_against(rng, Pair(target, natural, to_reference))
+            report = audit_against(rng, Pair(target, natural, to_reference))
+            # The latents' map says nothing of a term in the data, which the model itself shows.
+            if [finding.fix for finding in report.findings] == [SAME_DENSITY]:
+                report.findings = audit_alone(rng, target.plain, None).findings or report.findings
+            return report
         report = audit_alone(rng, target.plain, response)
         if target.plain is target:
             return report

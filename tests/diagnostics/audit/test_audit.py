@@ -239,6 +239,36 @@ def test_another_model_than_the_reference(prior, words):
     assert words in found.message
 
 
+@pytest.mark.parametrize(("multiple", "kinds"), [(0, []), (1, ["doubled"])])
+def test_a_heavy_tail_far_from_one(multiple, kinds):
+    def model():
+        variance = sample("variance", dist.InverseGamma(3, 2e8))
+        deterministic("x", 1 / variance)
+        factor("term", -2 * multiple * jnp.log(variance))
+
+    report = audit(KEY, model, reference=one_site(dist.Gamma(3, 2e8)))
+    assert ([finding.kind for finding in report.findings], report.unchecked) == (kinds, [])
+
+
+def test_a_term_in_the_data_is_named_beside_a_reference():
+    case = CASES["box-cox"]
+    (found,) = audit(KEY, case.build("missing"), reference=case.build(None)).findings
+    assert (found.kind, found.sites) == ("missing", ("z", "power"))
+
+
+def test_rounded_constants_are_no_fault():
+    y = 1e6 + 30 * np.random.default_rng(1).normal(size=20000)
+
+    def summarized():
+        factor("y", -len(y) * (y.mean().item() - flat("mu")) ** 2 / 1800)
+
+    report = audit(
+        KEY, summarized, reference=lambda: sample("y", dist.Normal(flat("mu"), 30), obs=y)
+    )
+    assert "rounding of their constants" in report.unchecked[0]
+    assert not report.findings
+
+
 def test_a_reference_site_that_the_model_lacks():
     with pytest.raises(ReparamError, match=r"Site 'tau'.*to_reference"):
         audit(KEY, CASES["to_reference"].build(None), reference=corpus.precision)

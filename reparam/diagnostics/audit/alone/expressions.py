@@ -114,12 +114,11 @@ class Expression:
     def is_subtracted(self, variable: Variable) -> bool:
         """Whether it is only ever to the right of a minus or a division sign, as a covariate is."""
         graph, found, waiting = self.traced.graph, set(), [self.statement.residual]
+        split = self.differences | self.quotients
         while waiting:
             if (var := waiting.pop()) not in found:
                 found.add(var)
-                waiting += graph.parents[var][
-                    : 1 if var in self.differences | self.quotients else None
-                ]
+                waiting += graph.parents[var][: 1 if var in split else None]
         return variable.var not in found
 
     def _widest(self) -> dict[int, float]:

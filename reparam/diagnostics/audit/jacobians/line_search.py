@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 # Beyond these sizes, a value has left the range in which a sampler could hold it.
-_TINY, _HUGE = 1e-30, 1e30
+TINY, HUGE = 1e-30, 1e30
 # A vague prior reaches scales so small that their products are lost beside other values.
 _SHRINKAGE = 1e-4
-_STEPS = 10.0 ** np.arange(-9, 13, 1.5)
+# Any scale, and finer steps through the range of a logarithm.
+_STEPS = np.union1d(10.0 ** np.arange(-9, 13, 1.5), [5, 12, 20, 45, 60])
 _GOLDEN = (3 - math.sqrt(5)) / 2
 
 
@@ -61,14 +62,14 @@ def find_bulk(
         return None
     mode, top = peak
     sizes = score(mode).sizes
-    is_held = (sizes < _HUGE) & ((sizes > _TINY) | ~(score(start).sizes > _TINY))
+    is_held = (sizes < HUGE) & ((sizes > TINY) | ~(score(start).sizes > TINY))
     if not is_held.all():
         return None
 
     def reach(side: int, fall: float) -> float:
         def is_high(distance: float) -> bool:
             there = score(mode + side * distance)
-            is_held = (there.sizes < _HUGE) & (there.sizes >= _SHRINKAGE * sizes)
+            is_held = (there.sizes < HUGE) & (there.sizes >= _SHRINKAGE * sizes)
             return bool(is_held.all() and there.log_density > top - fall)
 
         return _farthest(is_high)

@@ -73,8 +73,17 @@ class Gauge:
         # However little a term varies, the test must be able to miss it.
         allowed = np.minimum(allowed, 0.02 * min(map(self.range, varying), default=np.inf))
         self.tolerance = self._rounding + 10 * _SHARE * moved + allowed
-        is_hidden = any(map(self.is_level, varying))
-        self.is_enough = np.count_nonzero(self.good) >= FEWEST_POINTS and not is_hidden
+        # A term is not constant just because the probes at which it differs were set aside.
+        aside = (
+            own.value[np.isfinite(own.value) & (probes.ring != "far")]
+            for own in terms
+            if not self.varies(own)
+        )
+        is_hidden = any(map(self.is_level, varying)) or any(
+            len(own) and np.ptp(own) > 1 for own in aside
+        )
+        count = len({point.tobytes() for point in self.points[self.good]})
+        self.is_enough = count >= FEWEST_POINTS and not is_hidden
 
     def range(self, values: np.ndarray) -> float:
         """How much some values vary."""
@@ -83,6 +92,10 @@ class Gauge:
     def is_level(self, values: np.ndarray, where: np.ndarray | bool = True) -> bool:
         """Whether one constant is within the allowed error of every value."""
         return _is_level(values, self.tolerance, self.good & where)
+
+    def is_within(self, values: np.ndarray, noise: np.ndarray) -> bool:
+        """`is_level` in the bulk, with `noise` allowed too."""
+        return _is_level(values, self.tolerance + noise, self.good & (self._ring == "near"))
 
     def telling(self, values: np.ndarray) -> np.ndarray:
         """The near probes, or all the good ones if `values` hardly vary at those."""

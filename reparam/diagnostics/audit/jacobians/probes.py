@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.diagnostics.audit.jacobians.line_search import find_bulk
+from reparam.diagnostics.audit.jacobians.line_search import HUGE, TINY, find_bulk
 from reparam.diagnostics.audit.tracing.flatten import flatten
 from reparam.diagnostics.audit.tracing.graph import LARGE, Values
 from reparam.diagnostics.audit.tracing.statements import Statement
@@ -74,7 +74,8 @@ class Space:
             ends = (jnp.nanmin, jnp.nanmax)
             sizes = jnp.array([end(jnp.abs(own)) for own in values if own.size for end in ends])
             total = found[traced.total] + log_jacobians.sum()
-            total = jnp.where(total < jnp.inf, total, jnp.nan)
+            # A latent stops at the largest float, while its constraint's term goes on rising.
+            total = jnp.where((total < jnp.inf) & (jnp.abs(x).max() < HUGE), total, jnp.nan)
             sums = jnp.array([jnp.sum(found[var]) for var in (*log_probs, *watched)], float)
             own, others = jnp.split(sums, [len(log_probs)])
             return u, x, total, sizes, own, log_jacobians, others
@@ -108,7 +109,9 @@ class Space:
         """A point in the posterior's bulk, and how far that extends below and above it."""
         starts = _START_SCALES[:, None] * rng.uniform(-1, 1, (len(_START_SCALES), self.dim))
         starts[0] = np.abs(starts[0])
-        heights = np.nan_to_num(self.scores(starts).log_density, nan=-1.1e308, neginf=-1e308)
+        scores = self.scores(starts)
+        is_held = ((np.abs(scores.x) > TINY) | (scores.x == 0)).all(1)
+        heights = np.where(is_held & (scores.log_density > -HUGE), scores.log_density, -HUGE)
         # Of those that are nearly as good as the best, take the first.
         chosen = np.argmax(heights >= heights.max() - 1e6)
         centre, reach = starts[chosen], np.full((2, self.dim), _START_SCALES[chosen])

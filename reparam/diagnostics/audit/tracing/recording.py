@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +56,6 @@ class Place:
 class Law:
     """What is known of a density where it is evaluated."""
 
-    family: str
     discrete: bool = False
     real: bool = False
     event_dim: int = 0
@@ -139,12 +137,9 @@ class Recorder(Messenger):
             return evaluate()
         thin = supports.elementwise(support) if charts.has_fixed_entries(support) else None
         real = supports.is_real(support)
-        law = Law(type(fn).__name__, bool(support.is_discrete), real, fn.event_dim, thin)
-        if (
-            is_constant(scale := vars(fn).get("scale"))
-            and np.size(scale) == 1
-            and scale is not None
-        ):
+        law = Law(bool(support.is_discrete), real, fn.event_dim, thin)
+        scale = vars(fn).get("scale", ())
+        if is_constant(scale) and np.size(scale) == 1:
             law.scale = float(np.ravel(scale)[0])
         return self._record(law, value, vars(fn).get("loc"), evaluate)
 
@@ -152,7 +147,7 @@ class Recorder(Messenger):
         given = inspect.signature(function).bind(*args, **kwargs)
         given.apply_defaults()
         value, loc = given.args[0], given.arguments.get("loc", given.arguments.get("mean"))
-        law = Law(family, function.__name__ == "logpmf", family in _REAL)
+        law = Law(function.__name__ == "logpmf", family in _REAL)
         law.event_dim = int(family in ("multivariate_normal", "dirichlet", "multinomial"))
         law.thin = constraints.simplex if family == "dirichlet" else None
         return self._record(law, value, loc, functools.partial(function, *args, **kwargs))
@@ -160,16 +155,14 @@ class Recorder(Messenger):
     def _probability(self, function: Callable, *args: Any, **kwargs: Any) -> Array:
         return checkpoint_name(function(*args, **kwargs), Mark("probability"))
 
-    def _patch(self, owner: Any, name: str, record: Callable) -> Any:
-        original = vars(owner)[name]
-
+    def _wrap(self, original: Callable, record: Callable) -> Callable:
         @functools.wraps(original)
         def recording(*args: Any, **kwargs: Any) -> Array:
             if self._inside or threading.get_ident() != self._thread:
                 return original(*args, **kwargs)
             return record(original, *args, **kwargs)
 
-        return patch.object(owner, name, recording)
+        return recording
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -188,6 +181,7 @@ class Recorder(Messenger):
                 }
                 records |= dict.fromkeys(_PROBABILITIES, self._probability)
                 for name, record in records.items():
-                    if inspect.isfunction(vars(owner).get(name)):
-                        patches.enter_context(self._patch(owner, name, record))
+                    if inspect.isfunction(original := vars(owner).get(name)):
+                        patches.callback(setattr, owner, name, original)
+                        setattr(owner, name, self._wrap(original, record))
             yield

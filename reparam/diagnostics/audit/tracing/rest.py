@@ -96,6 +96,22 @@ class Rest:
         rows = [self._program(x, 0.0)[0] for x in points] if self.terms else []
         return np.array(rows).reshape(len(points), len(self.terms))
 
+    def jittered(self, points: np.ndarray) -> np.ndarray:
+        """The sum at each point, had the model's constants been rounded the other way."""
+        graph, rng = self.traced.graph, np.random.default_rng(0)
+        changed = {
+            var: x
+            + rng.choice([-1.0, 1.0], x.shape) * np.spacing(x) * (x != np.round(x).clip(-1e4, 1e4))
+            for var, x in graph.constants.items()
+            if graph.is_real(var)
+        }
+
+        def run(_: Values, constants: Values, x: Array) -> Array:
+            return self.contributions({**constants, **self.traced.split(x)}, True)[0].sum()
+
+        program = graph.compile(run, [])
+        return np.array([program(changed, x) for x in points])
+
     def weigh(self, points: np.ndarray) -> None:
         """Find each statement's weights. They must be the same at every one of these points."""
         graph = self.traced.graph

@@ -82,7 +82,6 @@ class Traced:
             name: slice(stop - graph.size(var), stop)
             for (name, var), stop in zip(self.latents.items(), stops)
         }
-        self.dim = int(stops[-1])
         self._names = {var: name for name, var in self.latents.items()}
 
     @classmethod
