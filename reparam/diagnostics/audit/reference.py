@@ -22,10 +22,10 @@ class _UndecidedError(Exception):
     """The two densities cannot be compared. Its text says why."""
 
 
-def audit_against(rng: np.random.Generator, pair: Pair) -> Audit:
+def audit_against(rng: np.random.Generator, pair: Pair, in_bulk: bool) -> Audit:
     """The log densities must differ by the log-determinant of the map, and a constant."""
     traced, verdicts = pair.traced, Verdicts(pair.traced)
-    probes = pair.space.probe(rng, [list(traced.latents)])
+    probes = pair.space.probe(rng, [list(traced.latents)], in_bulk)
     names = {traced.latents[name]: name for name in traced.thin}
     kept = {
         s: names[s.value]

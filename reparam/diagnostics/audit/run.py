@@ -9,10 +9,19 @@ from reparam.diagnostics.audit.alone.judge import audit_alone
 from reparam.diagnostics.audit.findings import Audit
 from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.reference import SAME_DENSITY, audit_against
+from reparam.diagnostics.audit.verdicts import UNCLEAR
 from reparam.errors import ReparamError
 from reparam.keys import generator
 from reparam.pytree import Array
 from reparam.target import Target
+
+
+def _run(check: Callable[..., Audit], *args: Any) -> Audit:
+    """A fault can drive the bulk to where slopes underflow. It then shows around zero instead."""
+    report = check(*args, in_bulk=True)
+    if any(UNCLEAR in text for text in report.unchecked):
+        return max(report, check(*args, in_bulk=False), key=lambda own: len(own.findings))
+    return report
 
 
 def audit(
@@ -52,16 +61,18 @@ def audit(
     with np.errstate(all="ignore"):
         if reference is not None:
             natural = Target.of(reference, model_args, model_kwargs).plain
-            report = audit_against(rng, Pair(target, natural, to_reference))
+            report = _run(audit_against, rng, Pair(target, natural, to_reference))
             # The latents' map says nothing of a term in the data, which the model itself shows.
             if [finding.fix for finding in report.findings] == [SAME_DENSITY]:
-                report.findings = audit_alone(rng, target.plain, None).findings or report.findings
+                report.findings = (
+                    _run(audit_alone, rng, target.plain, None).findings or report.findings
+                )
             return report
-        report = audit_alone(rng, target.plain, response)
+        report = _run(audit_alone, rng, target.plain, response)
         if target.plain is target:
             return report
         # Registered transforms carry their own terms, which `jacobian=False` drops.
-        registered = audit_against(rng, Pair(target, target.plain, None))
+        registered = _run(audit_against, rng, Pair(target, target.plain, None))
     return Audit(
         (report if report.findings else registered).corrected,
         report.findings + registered.findings,

@@ -256,6 +256,16 @@ def test_a_term_in_the_data_is_named_beside_a_reference():
     assert (found.kind, found.sites) == ("missing", ("z", "power"))
 
 
+def test_a_fault_that_drives_the_bulk_to_where_slopes_underflow():
+    incomes = 1e7 * corpus.MANY
+
+    def model():
+        power = sample("power", dist.Normal(0, 100))
+        sample("z", dist.Normal(0, 1e-3), obs=(incomes**power - 1) / power)
+
+    assert [finding.kind for finding in audit(KEY, model).findings] == ["missing"]
+
+
 def test_rounded_constants_are_no_fault():
     y = 1e6 + 30 * np.random.default_rng(1).normal(size=20000)
 

@@ -32,7 +32,7 @@ from reparam.diagnostics.audit.verdicts import (
 from reparam.target import Target
 
 
-def audit_alone(rng: np.random.Generator, target: Target, response: Any) -> Audit:
+def audit_alone(rng: np.random.Generator, target: Target, response: Any, in_bulk: bool) -> Audit:
     """Find each prior on a function of latents, and each transform of data by a latent."""
     traced = Traced.with_data(target)
     responses, statements = find_responses(traced, response), find_statements(traced)
@@ -49,7 +49,7 @@ def audit_alone(rng: np.random.Generator, target: Target, response: Any) -> Audi
     links = [traced.latents_of(s.residual) | traced.arrays_behind(s.residual) for s in derived]
     joined = connected([*links, *rest.latents])
     groups = [[name for name in traced.latents if name in own] for own in joined]
-    probes = Space(traced, statements).probe(rng, groups)
+    probes = Space(traced, statements).probe(rng, groups, in_bulk)
     rest.weigh(probes.scores.x[probes.ring == "near"][:3])
     derived = [s for s in derived if s.size]
     reader = Reader(traced, statements, derived, probes, responses)

@@ -131,9 +131,16 @@ class Space:
                 reach[:, own] = [[below], [above]]
         return centre, reach
 
-    def probe(self, rng: np.random.Generator, groups: list[list[str]]) -> Probes:
-        """Points at which all latents move, and points at which one of each group does."""
-        centre, reach = self.locate(rng)
+    def probe(self, rng: np.random.Generator, groups: list[list[str]], in_bulk: bool) -> Probes:
+        """Points at which all latents move, and points at which one of each group does.
+
+        Unless `in_bulk`, they are around zero.
+        """
+        centre, reach = (
+            self.locate(rng)
+            if in_bulk
+            else (rng.uniform(0.1, 0.3, self.dim), np.ones((2, self.dim)))
+        )
         longest = max(map(len, groups))
         # A large model's pattern is read at the first three points, so two are far from the centre.
         radii = np.array([0, -1, -1, *[1] * (_NEAR + _ALONG * longest), *_FARTHER, *[-1] * _BOX])
