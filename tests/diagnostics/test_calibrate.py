@@ -9,7 +9,7 @@ from numpyro.infer.autoguide import AutoNormal
 
 import reparam
 from reparam import ReparamError, apply
-from tests.diagnostics import corpus
+from tests.diagnostics.audit import corpus
 from tests.helpers import KEY
 
 
