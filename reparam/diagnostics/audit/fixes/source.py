@@ -87,6 +87,12 @@ def _subscript(graph: Graph, var: int, names: Mapping[int, str], dropped: tuple[
 
 
 class _Simplify(ast.NodeTransformer):
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return (
+            node.right if isinstance(node.op, ast.Mult) and ast.unparse(node.left) == "1" else node
+        )
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         is_undone = ast.unparse(node).startswith("jnp.log(jnp.exp(") and isinstance(
@@ -96,7 +102,7 @@ class _Simplify(ast.NodeTransformer):
 
 
 def tidy(expression: str) -> str:
-    """Without needless brackets and logarithms."""
+    """Without needless brackets, ones and logarithms."""
     tree = _Simplify().visit(ast.parse(expression, mode="eval"))
     return ast.unparse(tree).replace("+ -", "- ")
 
