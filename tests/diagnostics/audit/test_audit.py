@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +102,18 @@ def test_a_map_with_a_solver_keeps_its_own_derivative():
     spec = {"tau": reparam.Bijection(lambda x: x + jnp.log(x))}
     models = (reparam.apply(corpus.precision, spec, jacobian=keep) for keep in (True, False))
     assert [audit(KEY, model).status for model in models] == ["sound", "faulty"]
+
+
+def test_nothing_to_impute_and_a_builtin_helper():
+    at_least_one = partial(max, 1.0)
+
+    def model():
+        y = jnp.append(corpus.POSITIVE, flat("missing", shape=(0,)))
+        sample(
+            "z", dist.Normal(), obs=y / sample("s", dist.HalfNormal(at_least_one(0)).expand([5]))
+        )
+
+    assert audit(KEY, model).status == "faulty"
 
 
 def test_a_model_with_no_latent_is_refused():

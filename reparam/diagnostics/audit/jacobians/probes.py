@@ -102,7 +102,7 @@ class Space:
     def _directions(self) -> Iterator[np.ndarray]:
         for name in self.traced.target.names("latent"):
             own = self.indices[name].ravel()
-            whole = self.is_large or len(own) > _LARGEST_BY_ELEMENT
+            whole = len(own) > (1 if self.is_large else _LARGEST_BY_ELEMENT)
             yield from [own] if whole else own[:, None]
 
     def locate(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

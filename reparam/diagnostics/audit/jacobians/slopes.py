@@ -51,8 +51,8 @@ class Variable:
 
 
 def latent_variables(traced: Traced, names: set[str]) -> list[Variable]:
-    """The continuous ones of these latents."""
-    own = ((name, traced.latents[name]) for name in traced.thin if name in names)
+    """Those of these latents that are continuous, and not empty."""
+    own = ((name, traced.latents[name]) for name in traced.thin if traced.size_of({name} & names))
     return [Variable(n, var, traced.graph.shapes[var], True, traced.thin[n]) for n, var in own]
 
 

@@ -8,6 +8,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -112,8 +113,11 @@ class _Copier:
         return own if type(value) is dict else getattr(value, "_make", type(value))(own.values())
 
     def arguments(self, fn: Callable, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-        parameters = inspect.signature(getattr(fn, "fn", None) or fn).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        names: list[str] = []
+        # Many built-in functions have no signature.
+        with suppress(ValueError, TypeError):
+            parameters = inspect.signature(getattr(fn, "fn", None) or fn).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         names += [f"args[{i}]" for i in range(len(names), len(args))]
         return tuple(map(self, names, args)), {key: self(key, x) for key, x in kwargs.items()}
 
