@@ -50,7 +50,8 @@ from reparam.transforms import (
     register,
     registered,
 )  # fmt: skip
-from reparam.tuning.tuned import load, tune
+from reparam.tuning.tuned import load
+from reparam.tuning.tuner import tune
 
 __all__ = [
     "Abs", "AdditiveLogRatio", "Affine", "AutoFlow", "Bijection", "BoxCox", "Branches", "Circular",

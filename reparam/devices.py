@@ -1,9 +1,8 @@
-"""Running one compiled function on many inputs, over every core or device."""
+"""Running one function on many inputs, in the way that suits the hardware."""
 
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,93 +11,118 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reparam.errors import ReparamError
+from reparam.programs import Program
+
+_ROWS_AT_ONCE = 256
 
 
-class Spread:
-    """`fn`, traced now and compiled once in the background, for arguments shaped like `example`.
+def on_accelerator() -> bool:
+    """Whether programs run on a GPU or the like, where many rows cost little more than one."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"
 
-    With several devices, in one process or many, each takes a share of the calls. With one, under
-    `jax.default_device`, or if `local`, threads share it. Every process must make the same calls,
-    and gets every result. `effort` is XLA's optimization level: 0 compiles fastest.
-    """
 
-    def __init__(
-        self, fn: Callable, *example: Any, local: bool = False, effort: int | None = None
-    ) -> None:
-        self._fn = fn
-        self._x64 = jax.numpy.result_type(float) == np.float64
-        self._device = jax.config.values["jax_default_device"]
-        self._devices = 1 if local or self._device is not None else jax.device_count()
-        self._options = {} if effort is None else {"xla_backend_optimization_level": effort}
-        self._example = jax.tree.map(jax.typeof, example)
-        self._compiled: Any = None
-        if self._devices == 1:
-            self._start(jax.jit(fn).lower(*self._cast(example)))
+def map_rows(fn: Callable, rows: Any) -> Any:
+    """`fn` of each row: in turn on a CPU, which bounds the memory, and otherwise many at once."""
+    return jax.lax.map(fn, rows, batch_size=_ROWS_AT_ONCE if on_accelerator() else None)
 
-    @cached_property
-    def width(self) -> int:
-        """How many calls run at once."""
+
+class Threads:
+    """Runs a program's calls side by side, one on each core that the process may use."""
+
+    def __init__(self, program: Program) -> None:
         import joblib
 
         # Unlike the standard library before 3.13, this heeds CPU affinity and containers' quotas.
-        return self._devices if self._devices > 1 else joblib.cpu_count()
-
-    def _cast(self, arguments: tuple) -> tuple:
-        return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), arguments, self._example)
-
-    def _in_context(self, work: Callable, *args: Any) -> Any:
-        # What a context manager sets does not reach other threads by itself.
-        with jax.enable_x64(self._x64), jax.default_device(self._device):
-            return work(*args)
-
-    def _start(self, lowered: Any) -> None:
-        pool = ThreadPoolExecutor(1)
-        self._compiled = pool.submit(self._in_context, lowered.compile, self._options)
-        pool.shutdown(wait=False)
+        self.program, self.width = program, joblib.cpu_count()
+        self._pool = ThreadPoolExecutor(self.width)
 
     def __call__(self, calls: Sequence[tuple]) -> list[Any]:
-        """The result of each call, as NumPy arrays."""
-        calls = [self._cast(arguments) for arguments in calls]
-        if self._devices > 1:
-            return self._over_devices(calls)
-        compiled = self._compiled.result()
-
-        def run(arguments: tuple) -> Any:
-            return self._in_context(lambda: jax.device_get(compiled(*arguments)))
-
+        """The result of each call, in NumPy arrays."""
         if len(calls) == 1:
-            return [run(calls[0])]
-        with ThreadPoolExecutor(self.width) as pool:
-            return list(pool.map(run, calls))
+            return [self.program(*calls[0])]
+        return list(self._pool.map(lambda arguments: self.program(*arguments), calls))
 
-    def _over_devices(self, calls: list[tuple]) -> list[Any]:
-        mesh, split = Mesh(np.array(jax.devices()), ("calls",)), PartitionSpec("calls")
-        sharding = NamedSharding(mesh, split)
 
-        def place(*parts: np.ndarray) -> jax.Array:
-            whole = np.stack(parts)
-            return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+class Stacked:
+    """Runs `width` calls as one program: vectorized on each device, and split between `devices`.
 
-        def one(arguments: tuple) -> Any:
-            result = self._fn(*jax.tree.map(lambda x: x[0], arguments))
+    The first `shared` arguments are the same in all calls. Every process must make the same
+    calls, and gets every result.
+    """
+
+    def __init__(
+        self, fn: Callable, example: tuple, devices: list, each: int, shared: int, effort: Any
+    ) -> None:
+        self.width, self._shared = each * len(devices), shared
+        self._types = jax.tree.map(jax.typeof, example)
+        self._mesh = Mesh(np.array(devices), ("calls",))
+
+        def on_one_device(common: tuple, own: tuple) -> Any:
+            if each > 1:
+                return jax.vmap(lambda row: fn(*common, *row))(own)
+            # Vectorizing would make every branch run.
+            result = fn(*common, *jax.tree.map(lambda x: x[0], own))
             return jax.tree.map(lambda x: x[None], result)
 
+        split = PartitionSpec("calls")
+        whole = jax.shard_map(
+            on_one_device,
+            mesh=self._mesh,
+            in_specs=(PartitionSpec(), split),
+            out_specs=split,
+            check_vma=False,
+        )
+        self.program = Program(whole, *self._stack([example]), effort=effort)
+
+    def _stack(self, wave: Sequence[tuple]) -> tuple[tuple, tuple]:
+        def place(whole: np.ndarray, *axes: str) -> jax.Array:
+            sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
+            return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+        shared, padded = self._shared, [*wave, *[wave[-1]] * (self.width - len(wave))]
+        common = jax.tree.map(
+            lambda like, x: place(np.asarray(x, like.dtype)), self._types[:shared], wave[0][:shared]
+        )
+        return common, jax.tree.map(
+            lambda like, *rows: place(np.array(rows, like.dtype), "calls"),
+            self._types[shared:],
+            *(arguments[shared:] for arguments in padded),
+        )
+
+    def __call__(self, calls: Sequence[tuple]) -> list[Any]:
+        """The result of each call, in NumPy arrays."""
         if jax.process_count() > 1:
-            digest = np.uint32(zlib.crc32(b"".join(x.tobytes() for x in jax.tree.leaves(calls))))
-            if np.ptp(multihost_utils.process_allgather(digest)):
-                raise ReparamError(
-                    "the processes disagree about their work. Give them all the same key, model "
-                    "and data, and the same hardware and package versions."
-                )
+            _require_agreement(calls)
         results = []
-        for start in range(0, len(calls), self._devices):
-            wave = calls[start : start + self._devices]
-            stacked = jax.tree.map(place, *wave, *[wave[-1]] * (self._devices - len(wave)))
-            if self._compiled is None:
-                each = jax.shard_map(
-                    one, mesh=mesh, in_specs=(split,), out_specs=split, check_vma=False
-                )
-                self._start(jax.jit(each).lower(stacked))
-            output = multihost_utils.process_allgather(self._compiled.result()(stacked), tiled=True)
+        for start in range(0, len(calls), self.width):
+            wave = calls[start : start + self.width]
+            output = self.program.on_device(*self._stack(wave))
+            gather = multihost_utils.process_allgather if jax.process_count() > 1 else None
+            output = gather(output, tiled=True) if gather else jax.device_get(output)
             results += [jax.tree.map(lambda x, i=i: x[i], output) for i in range(len(wave))]
         return results
+
+
+def _require_agreement(calls: Sequence[tuple]) -> None:
+    content = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(calls))
+    if np.ptp(multihost_utils.process_allgather(np.uint32(zlib.crc32(content)))):
+        raise ReparamError(
+            "the processes disagree about their work. Give them all the same key, model "
+            "and data, and the same hardware and package versions."
+        )
+
+
+def spread(
+    fn: Callable, *example: Any, count: int = 1, shared: int = 0, effort: int | None = None
+) -> Threads | Stacked:
+    """Start compiling `fn` for lists of about `count` calls, with arguments like `example`.
+
+    `shared` is as in `Stacked`, and `effort` as in `Program`.
+    """
+    chosen = jax.config.values["jax_default_device"]
+    if not on_accelerator() and (chosen is not None or jax.process_count() == 1):
+        return Threads(Program(fn, *example, effort=effort))
+    devices = jax.devices(chosen) if isinstance(chosen, str | None) else [chosen]
+    each = -(-count // len(devices)) if on_accelerator() else 1
+    return Stacked(fn, example, devices, each, shared, effort)

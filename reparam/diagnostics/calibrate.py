@@ -13,7 +13,7 @@ from numpyro.infer import HMC, NUTS, SA, BarkerMH
 from numpyro.primitives import Messenger
 from tqdm.auto import tqdm
 
-from reparam.devices import Spread
+from reparam.devices import spread
 from reparam.diagnostics.fits import run_svi
 from reparam.errors import ReparamError, require_counts, suggest
 from reparam.indices import element_names
@@ -250,7 +250,7 @@ def calibrate(
     jitter_seed = rng.integers(2**32)
     batch_size = min(batch_size, num_replications)
     batches = seeds(rng, -(-num_replications // batch_size), batch_size)
-    run = Spread(jax.vmap(replicate), batches[0])
+    run = spread(jax.vmap(replicate), batches[0])
     parts = []
     with tqdm(total=num_replications, desc="calibrating", disable=not progress_bar) as bar:
         for start in range(0, len(batches), run.width):

@@ -33,14 +33,16 @@ def fit_by_nuts(
     identity = Coordinates(target.layout, {}, Stack(event_dim=1))
     converter = Converter(target, chains * count)
     with Progress(total=total, desc="sampling", disable=not progress_bar) as bar:
-        sampler = Sampler(Starts(target), identity, _MAX_TREE_DEPTH, bar.advance, adaptation)
+        sampler = Sampler(
+            Starts(target), identity, chains, _MAX_TREE_DEPTH, bar.advance, adaptation
+        )
         positions = sampler.find_starts(rng, identity, chains)
         convert = converter.compile(identity)
         plans = [Plan(identity, np.zeros(total))] * chains
-        draws = sampler.run(rng, plans, positions, keep_u=False)[0]
+        draws = sampler.run(rng, plans, positions)
     kept = Draws(*(field[:, -count:] for field in draws))
-    tree = convert(kept.z, stats_of(kept, _MAX_TREE_DEPTH))
-    RoundTripCheck(target, chains * count).require(tree)
+    tree = convert(kept.z, stats_of(kept, _MAX_TREE_DEPTH), identity)
+    RoundTripCheck(target).require(tree)
     return tree
 
 

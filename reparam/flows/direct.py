@@ -15,6 +15,7 @@ class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
 
     loc: Array
     log_scale: Array
+    in_numpy = True
 
     def __init__(self, dim: int) -> None:
         self._start(dim)
@@ -43,6 +44,7 @@ class LowRank(Layer, tag="LowRank"):
 
     directions: Array
     log_stretches: Array
+    in_numpy = True
 
     def _stretch(self, x: Array, log_factors: Array) -> tuple[Array, Array]:
         xp = namespace(x, self)
@@ -91,6 +93,7 @@ class HeavyTails(Layer, tag="HeavyTails"):
 
     log_weight: Array
     skew: Array
+    in_numpy = True
 
     def __init__(self, dim: int) -> None:
         self._start(dim)
@@ -107,20 +110,22 @@ class HeavyTails(Layer, tag="HeavyTails"):
 
     @staticmethod
     def _run(x: Array, angle: Array, log_slope: Array) -> tuple[Array, Array]:
+        xp = namespace(angle)
         # Far out, the density must come to zero, and not to infinity minus infinity.
         most = math.log(jnp.finfo(angle.dtype).max) - 1
-        angle = jnp.clip(angle, -most, most)
+        angle = xp.clip(angle, -most, most)
         # Two exponentials give both sinh and cosh, in under half the time of those functions.
-        up, down = jnp.exp(angle) / 2, jnp.exp(-angle) / 2
+        up, down = xp.exp(angle) / 2, xp.exp(-angle) / 2
         series = angle * (1 + angle**2 / 6 * (1 + angle**2 / 20 * (1 + angle**2 / 42)))
-        y = jnp.where(jnp.abs(angle) < 0.04, series, up - down)
-        return y, (log_slope + jnp.log((up + down) / jnp.hypot(1.0, x))).sum(-1)
+        y = xp.where(xp.abs(angle) < 0.04, series, up - down)
+        return y, (log_slope + xp.log((up + down) / xp.hypot(1.0, x))).sum(-1)
 
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self._run(x, self._forward_angle(x), -self.log_weight)
 
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        angle = jnp.exp(self.log_weight) * jnp.arcsinh(y) + self.skew
+        xp = namespace(y, self)
+        angle = xp.exp(self.log_weight) * xp.arcsinh(y) + self.skew
         return self._run(y, angle, self.log_weight)
 
     def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:

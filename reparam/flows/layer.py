@@ -1,5 +1,8 @@
 """What all flow layers share."""
 
+from collections.abc import Callable
+from typing import Any, ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +24,15 @@ def pull_back(flow: Transform, draws: Array, scores: Array) -> Pulled:
 
 
 _compiled_pull_back = jax.jit(pull_back)
+_compiled_inverse = jax.jit(lambda layer, y: layer.inverse_and_log_det(y))
 
 
 class Layer(VectorTransform):
     """A transform of vectors of `dim` elements. Forward takes data to noise."""
 
     dim: int = static()
+    # Whether its maps keep NumPy arrays in NumPy.
+    in_numpy: ClassVar[bool] = False
 
     def _start(self, dim: int, **fields: object) -> None:
         require_counts(dim=dim)
@@ -42,16 +48,20 @@ class Layer(VectorTransform):
 
     inverse_shape = forward_shape
 
+    def _in_rows(self, compiled: Callable, *arrays: np.ndarray) -> Any:
+        parts = [
+            compiled(self, *(np.resize(a[i : i + _ROWS], (_ROWS, self.dim)) for a in arrays))
+            for i in range(0, len(arrays[0]), _ROWS)
+        ]
+        return tuple(np.concatenate(p, dtype=float)[: len(arrays[0])] for p in zip(*parts))
+
     def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
         """`pull_back` through this layer, for rows on the host. Simple layers compile nothing."""
-        parts = [
-            _compiled_pull_back(
-                self, *(np.resize(a[i : i + _ROWS], (_ROWS, self.dim)) for a in (x, score))
-            )
-            for i in range(0, len(x), _ROWS)
-        ]
-        y, pulled, log_det = (np.concatenate(p, dtype=float)[: len(x)] for p in zip(*parts))
-        return y, pulled, log_det
+        return self._in_rows(_compiled_pull_back, x, score)
+
+    def invert(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`inverse_and_log_det`, likewise."""
+        return self.inverse_and_log_det(y) if self.in_numpy else self._in_rows(_compiled_inverse, y)
 
 
 def per_vector(x: Array, log_det: Array = 0.0) -> Array:

@@ -3,24 +3,26 @@
 import math
 import warnings
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from reparam.devices import Spread
+from reparam.devices import Threads, map_rows
 from reparam.inference.arguments import numerical_arguments
 from reparam.inference.dimensions import Variable, checked, label, own_dims, require_usable
 from reparam.inference.likelihood import find_likelihood
+from reparam.programs import Program, traced
 from reparam.pytree import Array, Shape
 from reparam.target import Target
 from reparam.target.layout import Layout
 from reparam.transforms import supports
-from reparam.transport.coordinates import Coordinates
+from reparam.transport.coordinates import Coordinates, Transport
 
 Groups = dict[str, dict[str, Array]]
 # How many numbers are in flight at once, and how many go into a pointwise group unasked.
-_BATCH_NUMBERS = 2**21
+_BATCH_NUMBERS, _MOST_ROWS = 2**20, 250
 _MOST_POINTWISE = 2**25
 _DATA_GROUPS = ("observed_data", "constant_data")
 
@@ -43,14 +45,14 @@ class Converter:
         discrete: Collection[str] = (),
         tuned_site: str | None = None,
     ) -> None:
-        self.target, self.count, self.tuned_site = target, count, tuned_site
+        self.target, self.pointwise, self.tuned_site = target, pointwise, tuned_site
         self.coords, self.dims = checked(coords, dims)
         self.summed_out = set(target.names("discrete")) - set(discrete)
         self.arguments = numerical_arguments(target.call)
         self.likelihood = find_likelihood(target.plain.structure, self.summed_out)
         self.notes = [self.likelihood.note] if self.likelihood.note else []
         self.plan = self._plan()
-        self._limit_pointwise(pointwise)
+        self._limit_pointwise(count)
         require_usable(self.plan, self.coords, self.dims)
         if self.likelihood.partial and self.plan["log_likelihood"] and pointwise is None:
             advice = "If it is a prior, pass pointwise=True to silence this."
@@ -113,10 +115,10 @@ class Converter:
         }
         return plan
 
-    def _limit_pointwise(self, pointwise: bool | None) -> None:
-        for group in ("log_likelihood", "log_prior"):
-            numbers = self.count * sum(math.prod(v.shape) for v in self.plan[group].values())
-            if pointwise is False or (pointwise is None and numbers > _MOST_POINTWISE):
+    def _limit_pointwise(self, count: int) -> None:
+        for group in filter(self.plan.get, ("log_likelihood", "log_prior")):
+            numbers = count * sum(math.prod(v.shape) for v in self.plan[group].values())
+            if self.pointwise is False or (self.pointwise is None and numbers > _MOST_POINTWISE):
                 self.plan[group] = {}
                 self.notes.append(f"{group} is left out. Pass pointwise=True to keep it.")
 
@@ -146,43 +148,79 @@ class Converter:
             "observed_data": {name: trace[name]["value"] for name in plan["observed_data"]},
         }
 
-    def compile(self, coordinates: Coordinates | None = None) -> Callable[[Any, dict], Any]:
+    def compile(self, like: Coordinates | None = None) -> Callable[..., Any]:
         """Start compiling, and return a function from draws and statistics to the tree.
 
-        The draws have chain and draw axes. They are the `z` of `coordinates`, or a dict of latents.
+        The draws have chain and draw axes. They are a dict of latents, or else the `z` of its third
+        argument: coordinates with blocks shaped `like` these.
         """
 
-        def derive(draw: Any) -> Groups:
-            if coordinates is None:
+        def derive(blocks: Coordinates | None, draw: Any) -> Groups:
+            if blocks is None:
                 return self._groups(draw)
-            handler = coordinates.at(draw).run(self.target.call)
+            handler = Transport(blocks, draw).run(self.target.call)
             groups = self._groups(handler.values)
             if self.tuned_site:
                 groups["log_jacobian"][self.tuned_site] = handler.log_jacobian
             return groups
 
-        def in_batch(draws: Any) -> tuple[Groups, dict[str, Array]]:
-            groups = jax.lax.map(derive, draws)
-            return groups, {name: x[0] for name, x in groups.pop("observed_data").items()}
-
         sites = self.target.sites
         numbers = sum(math.prod(site.shape) for site in sites.values())
-        batch = min(max(_BATCH_NUMBERS // max(numbers, 1), 1), self.count)
+        batch = min(max(_BATCH_NUMBERS // max(numbers, 1), 1), _MOST_ROWS)
         example: Any = {
             name: np.zeros((batch, *sites[name].shape), sites[name].dtype)
             for name in self.target.names("latent", "discrete")
             if name not in self.summed_out
         }
-        example = example if coordinates is None else np.zeros((batch, coordinates.layout.dim))
-        program = Spread(in_batch, example, local=True, effort=1)
+        example = example if like is None else np.zeros((batch, like.layout.dim))
+        bare = like and like.replace(transform=None)
+        one = traced(derive, bare, jax.tree.map(lambda x: x[0], example))
 
-        def convert(draws: Any, stats: dict[str, Array]) -> Any:
-            groups = _in_batches(program, draws, batch)
+        def in_batch(blocks: Coordinates | None, draws: Any) -> tuple[Groups, dict[str, Array]]:
+            groups = map_rows(partial(one, blocks), draws)
+            return groups, {name: x[0] for name, x in groups.pop("observed_data").items()}
+
+        program = Threads(Program(in_batch, bare, example, effort=1))
+
+        def convert(draws: Any, stats: dict[str, Array], coordinates: Any = None) -> Any:
+            # There may be more draws than were planned for.
+            self._limit_pointwise(math.prod(jax.tree.leaves(draws)[0].shape[:2]))
+            groups = self._in_batches(program, draws, batch, coordinates)
             if self.tuned_site:
                 groups["coordinates"][self.tuned_site] = draws
             return self._tree(groups | {"sample_stats": stats})
 
         return convert
+
+    def _in_batches(
+        self, program: Threads, draws: Any, batch: int, coordinates: Coordinates | None
+    ) -> Groups:
+        lead = jax.tree.leaves(draws)[0].shape[:2]
+        total, groups = math.prod(lead), {}
+        flat = jax.tree.map(lambda x: np.asarray(x).reshape(total, *x.shape[2:]), draws)
+        bare, log_det = coordinates and coordinates.replace(transform=None), np.zeros(total)
+
+        def call(rows: np.ndarray) -> tuple:
+            part = jax.tree.map(lambda x: x[rows], flat)
+            if coordinates is not None:
+                part, log_det[rows] = coordinates.unwhiten(part)
+            return bare, part
+
+        batches = np.minimum(np.arange(-(-total // batch) * batch), total - 1).reshape(-1, batch)
+        for wave in np.split(batches, range(program.width, len(batches), program.width)):
+            for rows, (part, observed) in zip(wave, program(list(map(call, wave)))):
+                part = {
+                    g: own if self.plan[g] or g == "log_jacobian" else {} for g, own in part.items()
+                }
+                groups = groups or jax.tree.map(
+                    lambda x: np.empty((total, *x.shape[1:]), x.dtype), part
+                )
+                for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
+                    whole[rows] = piece
+        if self.tuned_site:
+            groups["log_jacobian"][self.tuned_site] += log_det
+        by_chain = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
+        return by_chain | {"observed_data": observed}
 
     def _tree(self, groups: Groups) -> Any:
         import xarray
@@ -221,17 +259,3 @@ def _is_same(argument: np.ndarray, observed: np.ndarray) -> bool:
         return False
     as_seen = argument.astype(jax.dtypes.canonicalize_dtype(argument.dtype))
     return np.array_equal(as_seen, observed, equal_nan=True)
-
-
-def _in_batches(program: Spread, draws: Any, batch: int) -> Groups:
-    lead = jax.tree.leaves(draws)[0].shape[:2]
-    total, groups = math.prod(lead), None
-    flat = jax.tree.map(lambda x: np.asarray(x).reshape(total, *x.shape[2:]), draws)
-    for start in range(0, total, batch):
-        rows = np.minimum(np.arange(start, start + batch), total - 1)
-        ((part, observed),) = program([(jax.tree.map(lambda x, rows=rows: x[rows], flat),)])
-        groups = groups or jax.tree.map(lambda x: np.empty((total, *x.shape[1:]), x.dtype), part)
-        for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
-            whole[rows] = piece
-    by_chain = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
-    return by_chain | {"observed_data": observed}

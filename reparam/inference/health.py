@@ -44,10 +44,14 @@ class Health(NamedTuple):
     centers: str = ""
     # What the search for modes objects to.
     modes: str | None = None
+    # The ESS that the user asked for, and the least over all elements.
+    min_ess: float = 0.0
+    least_ess: Worst | None = None
 
     @property
     def alarms(self) -> dict[str, str]:
         """The diagnostics that are outside their limits, with what they found."""
+        least = self.least_ess or self.ess
         checks = {
             "modes": (bool(self.modes), str(self.modes)),
             "R-hat": (
@@ -61,6 +65,10 @@ class Health(NamedTuple):
             "tail ESS": (
                 self.tail_ess.value < self.ess_limit,
                 "the tail ESS is {:.0f} at {!r}".format(*self.tail_ess),
+            ),
+            "min_ess": (
+                least.value < self.min_ess,
+                "the ESS is {:.0f} at {!r}, short of min_ess".format(*least),
             ),
             "divergences": (
                 self.divergences > TOLERATED_DIVERGENCES * self.draws,
@@ -112,6 +120,8 @@ class Health(NamedTuple):
             )
         elif list(self.alarms) == ["tree depth"]:
             advice = "Raise max_tree_depth."
+        elif list(self.alarms) == ["min_ess"]:
+            advice = "Let it draw more, with a larger max_samples."
         return f"This run is unhealthy: {'; '.join(self.alarms.values())}. {advice}"
 
 
@@ -131,6 +141,35 @@ def _limits(chains: int, length: int, count: int, autocorrelation: float) -> tup
     ess = max(min(100 * chains, chains * length / 5), 50)
     chance = -ndtri(min(10 / count, 0.5)) * math.sqrt(10 / max(ess, 100))
     return min(max(r_hat, _R_HAT), _MOST_R_HAT), ess * math.exp(-chance)
+
+
+def _rescaled(x: np.ndarray) -> np.ndarray:
+    """Draws by element, chain and draw. ArviZ takes a series with a tiny range for a constant."""
+    x = x - np.median(x, (1, 2), keepdims=True)
+    return x / np.maximum(np.abs(x).max((1, 2), keepdims=True), 1e-300)
+
+
+def _bulk_and_tail(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from arviz_stats.base import array_stats
+
+    tail = array_stats.ess(x, method="tail", prob=(0.05, 0.95))
+    return np.nan_to_num(array_stats.ess(x)), np.nan_to_num(tail, nan=np.inf)
+
+
+def least_ess(tree: Any, structure: Structure) -> Worst:
+    """The least bulk or tail ESS among all elements of the latents, with no screening."""
+    found = []
+    for name in structure.names("latent"):
+        values, shape = tree["posterior"][label(name)].values, structure.sites[name].shape
+        if values.shape[1] < _LEAST_DRAWS:
+            return Worst(0.0, name)
+        for i, x in enumerate(
+            np.moveaxis(values.reshape(*values.shape[:2], math.prod(shape)), -1, 0)
+        ):
+            with np.errstate(all="ignore"):
+                ess = np.min(_bulk_and_tail(_rescaled(x[None].astype(float))))
+            found.append(Worst(float(ess), element_name(name, shape, i)))
+    return min(found)
 
 
 def assess(tree: Any, structure: Structure) -> Health:
@@ -159,13 +198,10 @@ def assess(tree: Any, structure: Structure) -> Health:
         x = np.array(
             [draws[n].reshape(chains, length, -1)[..., i] for n, i in found.suspects], float
         )
-        # ArviZ takes a series with a tiny range for a constant.
-        medians, x = np.median(x, 2), x - np.median(x, (1, 2), keepdims=True)
-        x = x / np.maximum(np.abs(x).max((1, 2), keepdims=True), 1e-300)
+        medians, x = np.median(x, 2), _rescaled(x)
         halves = x if chains > 1 else x[..., : length // 2 * 2].reshape(len(x), 2, length // 2)
         r_hat = np.nan_to_num(array_stats.rhat(halves), nan=np.inf, posinf=np.inf)
-        bulk = np.nan_to_num(array_stats.ess(x))
-        tail = np.nan_to_num(array_stats.ess(x, method="tail", prob=(0.05, 0.95)), nan=np.inf)
+        bulk, tail = _bulk_and_tail(x)
         bfmi = np.min(array_stats.bfmi(stats["energy"].values)) if "energy" in stats else np.nan
     unresolved = [element_name(name, sites[name].shape, i) for name, i in found.unresolved[:1]]
     return Health(

@@ -1,47 +1,56 @@
 """`nuts`: tune, sample, and say whether the result can be trusted."""
 
+import math
 import warnings
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.converter import Converter
-from reparam.inference.health import TOLERATED_DIVERGENCES, assess
+from reparam.inference.drawing import Drawing
+from reparam.inference.health import Health, Worst, assess, least_ess
 from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of
 from reparam.keys import require_key
+from reparam.model.call import Call
 from reparam.progress import Progress
 from reparam.pytree import Array
 from reparam.sampler.driver import Draws
-from reparam.sampler.sampler import Plan, Sampler
-from reparam.target import Target
 from reparam.tuning.state import TuningState
-from reparam.tuning.tuned import run_tuning, site_name
+from reparam.tuning.tuned import site_name
+from reparam.tuning.tuner import Tuner
 
-# A run with too many divergences counts as warm-up, and is redone with a smaller step.
-_SHRINKS = (1.0, 0.8, 0.55, 0.3)
+# Under `min_ess`, the default limit on a chain's length, as a multiple of `num_samples`.
+_MOST_GROWTH = 20
+# Saved coordinates that leave this Fisher divergence per dimension are for another posterior.
+_STALE_MISFIT = 3.0
 
 
-def _sample(sampler: Sampler, state: TuningState, count: int, bar: Progress) -> Draws:
-    rng, positions = state.split()[1], state.positions
-
-    def attempt(shrink: float, most: float) -> Draws:
-        nonlocal positions
-        bar.total = bar.n + count
-        plan = Plan(state.coordinates, np.full(count, np.log(shrink * state.step_size)))
-        draws, positions = sampler.run(
-            rng, [plan] * len(positions), positions, keep_u=False, most_divergences=most
+def _length_limit(num_samples: int, min_ess: Any, max_samples: int | None) -> int:
+    require_counts(num_samples=num_samples)
+    if min_ess is not None and not (isinstance(min_ess, Real) and 0 < min_ess < math.inf):
+        raise ReparamError(f"min_ess is {min_ess!r}. Pass a positive number, such as 2000.")
+    limit = _MOST_GROWTH * num_samples if max_samples is None else max_samples
+    require_counts(max_samples=limit)
+    if limit < num_samples:
+        raise ReparamError(
+            f"max_samples is {limit}, below num_samples. Pass {num_samples} or more."
         )
-        return draws
+    return limit
 
-    tolerated = TOLERATED_DIVERGENCES * count * len(positions)
-    for shrink in _SHRINKS[:-1]:
-        if (draws := attempt(shrink, tolerated)).diverging.sum() <= tolerated:
-            return draws
-        del draws  # Frees this attempt before the next is stored.
-    return attempt(_SHRINKS[-1], np.inf)
+
+def _verdict(health: Health, state: TuningState, draws: Draws, *, resumed: bool) -> str:
+    if health.ok:
+        return f"{health.verdict} {state.modes.summary}"
+    verdict = health.verdict
+    if resumed and (state.fit.misfit > _STALE_MISFIT * state.dim or state.modes.misplaced):
+        verdict += " The saved coordinates do not suit this posterior, so pass the plain model."
+    if (health.unresolved or not health.modes) and draws.z.dtype == np.float32:
+        verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
+    return verdict
 
 
 def nuts(
@@ -53,6 +62,8 @@ def nuts(
     init_strategy: Callable | None = None,
     num_chains: int = 4,
     num_samples: int = 1000,
+    min_ess: float | None = None,
+    max_samples: int | None = None,
     max_tree_depth: int = 10,
     progress_bar: bool = True,
     coords: dict[str, Any] | None = None,
@@ -61,15 +72,21 @@ def nuts(
 ) -> Any:
     """Find coordinates for `model`, freeze them, sample it, and check the result.
 
+    Ctrl-C during sampling returns the draws so far.
+
     Args:
         rng_key: A JAX key. The same key gives the same draws.
-        model: A NumPyro model.
+        model: A NumPyro model. One from `tune` or `load` is not tuned again.
         model_args: Its positional arguments.
         model_kwargs: Its keyword arguments.
         init_strategy: One of NumPyro's, such as `init_to_value(values=...)`. By default chains
             start at valid points among uniform and prior draws.
         num_chains: The number of chains.
         num_samples: The draws to keep from each.
+        min_ess: If given, the chains go on until every element of every latent has this bulk and
+            tail ESS. A run that falls short is unhealthy.
+        max_samples: The most draws per chain that `min_ess` may take. By default it is 20 times
+            `num_samples`.
         max_tree_depth: A path has fewer than `2 ** max_tree_depth` steps.
         progress_bar: Whether to show one.
         coords: Labels for each dimension, as in ArviZ. A plate is a dimension.
@@ -78,43 +95,59 @@ def nuts(
             unless it would hold over 2^25 numbers.
 
     Returns:
-        A `DataTree`, whose `attrs` hold `healthy`, a `verdict`, the `tuning` report and
-        `warmup_gradients`. An unhealthy run also warns.
+        A `DataTree`, whose `attrs` hold `healthy`, a `verdict`, the `tuning` report,
+        `warmup_gradients` and `interrupted`. An unhealthy or interrupted run also warns.
 
     Raises:
         ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
     """
     require_key(rng_key)
-    require_counts(num_chains=num_chains, num_samples=num_samples)
-    target = Target.of(model, model_args, model_kwargs)
-    converter = Converter(
-        target, num_chains * num_samples, coords, dims, pointwise, tuned_site=site_name(target)
+    limit, call = (
+        _length_limit(num_samples, min_ess, max_samples),
+        Call.of(model, model_args, model_kwargs),
     )
     with Progress(total=num_samples, desc="tuning", disable=not progress_bar) as bar:
-        tuned, sampler, state = run_tuning(
-            rng_key, target, init_strategy, num_chains, max_tree_depth, bar
-        )
-        convert = converter.compile(tuned.coordinates)
-        maps = RoundTripCheck(target, num_chains * num_samples)
+        tuner = Tuner(call, init_strategy, num_chains, max_tree_depth, bar)
+        target, count = tuner.target, num_chains * num_samples
+        site = site_name(target) if tuner.saved is None else tuner.saved.name
+        converter = Converter(target, count, coords, dims, pointwise, tuned_site=site)
+        convert, maps = converter.compile(tuner.first), RoundTripCheck(target)
+        tuned, state = tuner.run(rng_key)
         bar.set_description("sampling")
-        draws = _sample(sampler, state, num_samples, bar)
-    tree = convert(draws.z, stats_of(draws, max_tree_depth))
-    health = assess(tree, target.plain.structure)
+        drawing, interrupted = Drawing(tuner.sampler, state, bar), False
+
+        def result() -> tuple[Draws, Any, Worst | None]:
+            if (draws := drawing.keep()) is None:
+                raise KeyboardInterrupt
+            tree = convert(draws.z, stats_of(draws, max_tree_depth), tuned.coordinates)
+            return draws, tree, None if min_ess is None else least_ess(tree, target.plain.structure)
+
+        try:
+            drawing.start(num_samples)
+            draws, tree, ess = result()
+            while ess and min_ess and ess.value < min_ess and (length := draws.z.shape[1]) < limit:
+                # An estimate from few effective draws is too rough to plan far ahead with.
+                growth = np.clip(1.1 * min_ess / max(ess.value, 1), 1.2, 4)
+                del tree
+                drawing.extend(min(math.ceil(growth * length), limit) - length)
+                draws, tree, ess = result()
+        except KeyboardInterrupt:
+            interrupted, (draws, tree, ess) = True, result()
+    health = assess(tree, target.plain.structure)._replace(least_ess=ess, min_ess=min_ess or 0)
     with np.errstate(all="ignore"):
         health = health._replace(modes=state.modes.alarm(draws.z, draws.lp, mixed=health.mixed))
-    verdict = health.verdict + (f" {state.modes.summary}" if health.ok else "")
-    if not health.ok and (health.unresolved or not health.modes) and draws.z.dtype == np.float32:
-        verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
-    spent = sampler.gradients - int(draws.n_steps.sum())
-    tree.attrs.update(
-        healthy=int(health.ok), verdict=verdict, tuning=repr(tuned), warmup_gradients=spent
-    )
+    verdict = _verdict(health, state, draws, resumed=tuner.saved is not None)
+    if interrupted:
+        verdict = f"Sampling was interrupted after {draws.z.shape[1]} draws per chain. {verdict}"
+    spent = tuner.sampler.gradients - int(draws.n_steps.sum())
+    tree.attrs.update(healthy=int(health.ok), verdict=verdict, interrupted=int(interrupted))
+    tree.attrs.update(tuning=repr(tuned), warmup_gradients=spent)
     tree["sample_stats"].attrs["warmup_gradients"] = spent
     try:
         maps.require(tree)
     except ReparamError as error:
         tree.attrs.update(healthy=0, verdict=str(error))
         raise
-    if not health.ok:
+    if interrupted or not health.ok:
         warnings.warn(verdict, stacklevel=2)
     return tree

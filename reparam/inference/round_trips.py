@@ -1,17 +1,18 @@
 """Checking a model's maps at the draws, where a vague or improper prior could not."""
 
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from reparam.densities.mass_checks import remedy, share_lost
-from reparam.devices import Spread
+from reparam.devices import map_rows
 from reparam.errors import ReparamError
 from reparam.indices import element_name, spaced
 from reparam.inference.dimensions import label
 from reparam.model.sites import OneSiteModel, RoundTrips
+from reparam.programs import Program, traced
 from reparam.pytree import Array
 from reparam.target import Target
 
@@ -22,9 +23,9 @@ _TOLERATED_LOSS = 0.01
 
 
 class RoundTripCheck:
-    """Compiles in the background, so make it before sampling. `count` draws will be given."""
+    """Compiles in the background, so make it before sampling."""
 
-    def __init__(self, target: Target, count: int) -> None:
+    def __init__(self, target: Target) -> None:
         while isinstance(model := target.call.model, OneSiteModel):
             # A tuned model's draws include those of the sites that it has replaced.
             target = Target.of(model.model, target.call.args, target.call.kwargs, check_data=False)
@@ -33,15 +34,14 @@ class RoundTripCheck:
         if not any(target.sites[name].role == "new" for name in target.names("latent")):
             return
         layout = target.layout
-        self.rows = spaced(count, max(min(_MOST_DRAWS, _MOST_NUMBERS // layout.dim), 20))
-        u = np.zeros((len(self.rows), layout.dim))
-        traced = jax.jit(lambda u: jax.lax.map(self._returned, u))
-        if jax.eval_shape(traced, u.astype(jnp.result_type(float))):
+        self._size = max(min(_MOST_DRAWS, _MOST_NUMBERS // layout.dim), 20)
+        u = np.zeros((self._size, layout.dim))
+        returned = traced(self._returned, u[0])
+        if self.owners:
             latents = {s.name: np.zeros((len(u), *s.shape)) for s in layout.slots}
-            self._unconstrain = Spread(
-                lambda draws: jax.lax.map(target.unconstrain, draws), latents, local=True, effort=0
-            )
-            self._return = Spread(traced, u, local=True, effort=0)
+            unconstrain = traced(target.unconstrain, {n: x[0] for n, x in latents.items()})
+            self._unconstrain = Program(partial(map_rows, unconstrain), latents, effort=0)
+            self._return = Program(partial(map_rows, returned), u, effort=0)
 
     def _returned(self, u: Array) -> dict[str, Array]:
         """Where each new site's part of `u` comes back."""
@@ -67,13 +67,15 @@ class RoundTripCheck:
         for slot in layout.slots:
             group = "coordinates" if self.target.sites[slot.name].role == "new" else "posterior"
             values = tree[group][label(slot.name)].values
-            draws[slot.name] = values.reshape(-1, *slot.shape)[self.rows]
-        (u,) = self._unconstrain([(draws,)])
+            count = values.shape[0] * values.shape[1]
+            rows = np.resize(spaced(count, self._size), self._size)
+            draws[slot.name] = values.reshape(count, *slot.shape)[rows]
+        u = self._unconstrain(draws)
         with np.errstate(all="ignore"):
             stretched, spread = _stretch(u)
             checked = np.concatenate([np.full(s.size, s.name in self.owners) for s in layout.slots])
             probes = np.where(checked, stretched, u).astype(u.dtype)
-            (returned,) = self._return([(probes,)])
+            returned = self._return(probes)
             asked, spreads = layout.split(probes), layout.split(spread)
             for name, back in returned.items():
                 error = np.maximum(np.abs(back - asked[name]), np.spacing(np.abs(asked[name])))

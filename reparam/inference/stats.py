@@ -25,7 +25,7 @@ def _with_depth(stats: dict[str, Array], max_tree_depth: int | None) -> dict[str
 
 def stats_of(draws: Draws, max_tree_depth: int) -> dict[str, Array]:
     """Those of our own sampler."""
-    stats = {name: value for name, value in draws._asdict().items() if name not in ("z", "u")}
+    stats = {name: value for name, value in draws._asdict().items() if name != "z"}
     return _with_depth(stats, max_tree_depth)
 
 

@@ -124,7 +124,7 @@ def to_arviz(
         )
     count = math.prod(next(iter(draws.values())).shape[:2])
     converter = Converter(target, count, coords, dims, pointwise, discrete=latents)
-    convert, maps = converter.compile(), RoundTripCheck(target, count)
+    convert, maps = converter.compile(), RoundTripCheck(target)
     tree = convert(latents, stats)
     maps.require(tree)
     return tree

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.infer import NUTS, BarkerMH
 from numpyro.infer.util import ParamInfo
 
 from reparam.model.call import Call
 from reparam.pytree import Array
+from reparam.sampler.choices import tree_key
 
 TARGET_ACCEPTANCE = 0.8
 
@@ -38,17 +40,19 @@ class Schedule(NamedTuple):
     """How to make one chunk. A step size moves by `gains` times the excess acceptance rate."""
 
     count: Array
-    log_steps: Array
-    gains: Array
     # Whether to use the shallower of the two limits on a tree's depth.
     shallow: Array
+    # These have a row for each draw. `noise` is standard normal, and becomes the momentum.
+    log_steps: Array
+    gains: Array
+    noise: Array
+    seeds: Array
 
 
 class Draws(NamedTuple):
     """Draws with NUTS's statistics, under ArviZ's names."""
 
     z: Array
-    u: Array
     n_steps: Array
     diverging: Array
     acceptance_rate: Array
@@ -56,13 +60,24 @@ class Draws(NamedTuple):
     lp: Array
     step_size: Array
 
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Draws":
+        """From the rows that `advance_nuts` writes."""
+        steps, diverging, *others = np.moveaxis(rows[..., 1 - len(cls._fields) :], -1, 0)
+        return cls(rows[..., : 1 - len(cls._fields)], steps.astype(int), diverging > 0, *others)
+
 
 def iterate(step: Callable, carry: Any, count: Array, empty: Any) -> tuple[Any, Any]:
     """Call `step(i, carry)` `count` times, and write each row that it returns into `empty`."""
 
     def body(i: Array, both: tuple) -> tuple:
+        def write(column: Array, value: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(
+                column, jnp.asarray(value, column.dtype), i, 0
+            )
+
         carry, row = step(i, both[0])
-        return carry, jax.tree.map(lambda column, value: column.at[i].set(value), both[1], row)
+        return carry, jax.tree.map(write, both[1], row)
 
     return jax.lax.fori_loop(0, count, body, (carry, empty))
 
@@ -72,7 +87,7 @@ def _rows(count: int, row: Any) -> Any:
 
 
 def start_nuts(
-    key: Array, potential: Callable, chain: Chain, depths: tuple, adaptation: Adaptation | None
+    potential: Callable, chain: Chain, depths: tuple, adaptation: Adaptation | None = None
 ) -> tuple[NUTS, Any]:
     """The kernel, and its state at `chain` before any adaptation."""
     warmup, acceptance = adaptation or Adaptation(1, TARGET_ACCEPTANCE)
@@ -83,7 +98,22 @@ def start_nuts(
         target_accept_prob=acceptance,
         max_tree_depth=depths,
     )
-    return kernel, kernel.init(key, warmup, ParamInfo(*chain[:3]))
+    return kernel, kernel.init(tree_key(np.zeros(2, np.uint32)), warmup, ParamInfo(*chain[:3]))
+
+
+def step_nuts(kernel: NUTS, state: Any, noise: Array, seed: Array) -> Any:
+    """One draw, from standard normal `noise` and two random words."""
+    momentum = state.adapt_state.mass_matrix_sqrt * noise
+    return kernel.sample(state._replace(r=momentum, rng_key=tree_key(seed)), (), {})._replace(
+        r=None
+    )
+
+
+def with_step(state: Any, step_size: Array, shallow: Array = False) -> Any:
+    """The state of a kernel that does not adapt, set for its next draw."""
+    # NumPyro picks the limit on the depth by the iteration's number.
+    number = jnp.where(shallow, 0, 1).astype(state.i.dtype)
+    return state._replace(i=number, adapt_state=state.adapt_state._replace(step_size=step_size))
 
 
 def adapter_of(state: Any) -> tuple:
@@ -91,40 +121,32 @@ def adapter_of(state: Any) -> tuple:
     return state.i, state.adapt_state._replace(rng_key=None)
 
 
-def advance_nuts(
-    kernel: NUTS, state: Any, chain: Chain, schedule: Schedule, unconstrain: Callable
-) -> tuple[Chain, Draws]:
-    """One chunk of draws. `unconstrain` gives the `u` of each `z`."""
-    adapts = chain.adapter is not None
-    if adapts:
-        i, adapter = jax.tree.map(
-            lambda kept, new: jnp.where(chain.adapter[0] > 0, kept, new),
-            chain.adapter,
-            adapter_of(state),
-        )
-        state = state._replace(i=i, adapt_state=adapter._replace(rng_key=state.adapt_state.rng_key))
+def advance_nuts(kernel: NUTS, fresh: Any, chain: Chain, schedule: Schedule) -> tuple[Chain, Array]:
+    """One chunk of draws. Each is one row, since every array that a loop fills has to compile."""
 
-    def record(s: Any, u: Array) -> Draws:
+    def step(i: Array, chain: Chain) -> tuple[Chain, Array]:
+        state = fresh._replace(
+            z=chain.z, potential_energy=chain.potential_energy, z_grad=chain.gradient
+        )
+        if chain.adapter is None:
+            state = with_step(state, jnp.exp(schedule.log_steps[i] + chain.drift), schedule.shallow)
+        else:
+            adapter = chain.adapter[1]._replace(rng_key=state.adapt_state.rng_key)
+            state = state._replace(i=chain.adapter[0], adapt_state=adapter)
+        s = step_nuts(kernel, state, schedule.noise[i], schedule.seeds[i])
+        drift = chain.drift + schedule.gains[i] * (s.accept_prob - TARGET_ACCEPTANCE)
         size = s.adapt_state.step_size
-        return Draws(
-            s.z, u, s.num_steps, s.diverging, s.accept_prob, s.energy, -s.potential_energy, size
+        row = Draws(
+            s.z, s.num_steps, s.diverging, s.accept_prob, s.energy, -s.potential_energy, size
         )
+        after = Chain(s.z, s.potential_energy, s.z_grad, drift, chain.adapter and adapter_of(s))
+        return after, jnp.hstack(row, dtype=s.z.dtype)
 
-    def step(i: Array, carry: tuple) -> tuple[tuple, Draws]:
-        state, drift = carry
-        if not adapts:
-            adapter = state.adapt_state._replace(step_size=jnp.exp(schedule.log_steps[i] + drift))
-            # NumPyro picks the limit on the depth by the iteration's number.
-            number = jnp.where(schedule.shallow, 0, 1).astype(state.i.dtype)
-            state = state._replace(i=number, adapt_state=adapter)
-        state = kernel.sample(state, (), {})
-        drift += schedule.gains[i] * (state.accept_prob - TARGET_ACCEPTANCE)
-        return (state, drift), record(state, unconstrain(state.z))
-
-    empty = _rows(len(schedule.log_steps), record(state, state.z))
-    (state, drift), draws = iterate(step, (state, chain.drift), schedule.count, empty)
-    adapter = adapter_of(state) if adapts else None
-    return Chain(state.z, state.potential_energy, state.z_grad, drift, adapter), draws
+    if chain.adapter is not None:
+        keep = partial(jnp.where, chain.adapter[0] > 0)
+        chain = chain._replace(adapter=jax.tree.map(keep, chain.adapter, adapter_of(fresh)))
+    empty = jnp.zeros((len(schedule.noise), len(chain.z) + len(Draws._fields) - 1))
+    return iterate(step, chain, schedule.count, empty)
 
 
 def run_kernel(

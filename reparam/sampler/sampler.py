@@ -4,15 +4,19 @@ Both take the coordinates as an argument, so a new fit compiles nothing. Adding 
 NUTS once more.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from reparam.devices import Spread
-from reparam.keys import from_seed, seeds
+from reparam import devices
+from reparam.keys import seeds
+from reparam.model.jacobian import with_jacobian
+from reparam.programs import Program, traced
 from reparam.pytree import Array
 from reparam.sampler.driver import (
     Adaptation,
@@ -29,7 +33,7 @@ from reparam.target.starts import Points, Starts
 from reparam.transport.coordinates import Coordinates, Scores
 
 _CHUNK = 50
-_BATCH = 32
+_BATCH = 64
 _SHALLOW_DEPTH = 6
 
 
@@ -41,16 +45,18 @@ class Plan(NamedTuple):
     gain: float = 0.0
     shallow: bool = False
 
-    def chunk(self, first: int) -> Schedule:
+    def chunk(self, first: int, rng: np.random.Generator) -> Schedule:
         """The schedule of the chunk that begins at draw `first`."""
         total = len(self.log_steps)
-        rows = np.minimum(first + np.arange(_CHUNK), total - 1)
+        count, rows = min(_CHUNK, total - first), np.minimum(first + np.arange(_CHUNK), total - 1)
+        noise = np.zeros((_CHUNK, self.coordinates.layout.dim))
+        rng.standard_normal(out=noise[:count])
         gains = self.gain / np.sqrt(1 + rows / 4)
-        return Schedule(min(_CHUNK, total - first), self.log_steps[rows], gains, self.shallow)
+        return Schedule(count, self.shallow, self.log_steps[rows], gains, noise, seeds(rng, _CHUNK))
 
 
 class Sampler:
-    """Runs chains and scores draws, in any coordinates shaped like `example`.
+    """Runs about `chains` chains, and scores draws, in any coordinates shaped like `example`.
 
     It counts the model's `gradients` that both use, and tells `on_draws` of each chunk. Under an
     `adaptation`, NumPyro chooses the step sizes and the plans give only the number of draws.
@@ -60,70 +66,83 @@ class Sampler:
         self,
         starts: Starts,
         example: Coordinates,
+        chains: int,
         max_tree_depth: int,
         on_draws: Callable[[int], Any],
         adaptation: Adaptation | None = None,
     ) -> None:
-        self.starts, self.on_draws, self.gradients = starts, on_draws, 0
+        self.starts, self.chains, self.on_draws, self.gradients = starts, chains, on_draws, 0
         self.target: Target = starts.target
         depths = (_SHALLOW_DEPTH if adaptation is None else max_tree_depth, max_tree_depth)
         self._start = partial(
             start_nuts, depths=(min(depths), max_tree_depth), adaptation=adaptation
         )
-        zeros, seed = np.zeros(example.layout.dim), np.zeros(2, np.uint32)
+        zeros, bare = np.zeros(example.layout.dim), example.replace(transform=None)
         self._adapter = None
         if adaptation is not None:
             like = jax.eval_shape(
-                lambda chain: adapter_of(self._start(from_seed(seed), np.sum, chain)[1]),
-                Chain(zeros, 0.0, zeros),
+                lambda chain: adapter_of(self._start(np.sum, chain)[1]), Chain(zeros, 0.0, zeros)
             )
             self._adapter = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
-        self._programs: dict[Any, Spread] = {}
+        # The model is traced and differentiated once, for both programs.
+        self._scores = traced(lambda c, w: c.scores(self.target, w), bare, zeros)
+        self._programs: dict[Any, Callable] = {}
         self.prepare(example)
-        inputs = (example.replace(transform=None), np.zeros((_BATCH, len(zeros))), 0, False)
-        self._score = Spread(self._batch, *inputs, local=True, effort=1)
+        self._standardize = traced(lambda c, u: c.standardize(self.target, u), bare, zeros)
+        points = np.zeros((_BATCH, len(zeros)))
+        self._score = devices.Threads(Program(self._batch, bare, points, 0, False, effort=1))
 
-    def prepare(self, coordinates: Coordinates) -> Spread:
-        """NUTS for coordinates with these parts. The first call starts to compile it."""
-        if (parts := jax.tree.structure(coordinates)) not in self._programs:
+    def prepare(self, coordinates: Coordinates, crowd: int = 0) -> Callable:
+        """NUTS for coordinates with these parts. The first call starts to compile it.
+
+        An accelerator has another program for a `crowd` of chains, which share their coordinates.
+        """
+        crowd *= devices.on_accelerator()
+        if (key := (jax.tree.structure(coordinates), crowd)) not in self._programs:
             zeros = np.zeros(coordinates.layout.dim)
-            chain, seed = Chain(zeros, 0.0, zeros, adapter=self._adapter), np.zeros(2, np.uint32)
-            inputs = (coordinates, chain, seed, Plan(coordinates, zeros).chunk(0))
-            self._programs[parts] = Spread(self._chunk, *inputs, effort=1)
-        return self._programs[parts]
+            schedule = Plan(coordinates, np.zeros(1)).chunk(0, np.random.default_rng(0))
+            example = (coordinates, Chain(zeros, 0.0, zeros, adapter=self._adapter), schedule)
+            self._programs[key] = devices.spread(
+                self._chunk, *example, count=crowd or self.chains, shared=min(crowd, 1), effort=1
+            )
+        return self._programs[key]
 
-    def _batch(self, coordinates: Coordinates, points: Array, count: Array, is_w: Array) -> Scores:
-        def step(i: Array, carry: None) -> tuple[None, Scores]:
-            return None, coordinates.scores(self.target, points[i], is_w)
+    def _batch(self, coordinates: Coordinates, points: Array, count: Array, is_w: Array) -> Array:
+        def row(point: Array) -> Array:
+            w = jnp.where(is_w, point, self._standardize(coordinates, point))
+            return jnp.hstack(self._scores(coordinates, w))
 
-        return iterate(step, None, count, Scores._make([*[points] * 5, points[:, 0]]))[1]
+        if devices.on_accelerator():
+            return devices.map_rows(row, points)
+        empty = jnp.zeros((_BATCH, (len(Scores._fields) - 1) * points.shape[1] + 1))
+        return iterate(lambda i, _: (None, row(points[i])), None, count, empty)[1]
 
-    def _chunk(
-        self, coordinates: Coordinates, chain: Chain, seed: Array, schedule: Schedule
-    ) -> tuple[Chain, Draws]:
+    def _chunk(self, coordinates: Coordinates, chain: Chain, schedule: Schedule) -> tuple:
         def potential(z: Array) -> Array:
-            return -coordinates.log_density(self.target, z)
+            w, log_det = coordinates.transform.inverse_and_log_det(z)
+            scores = self._scores(coordinates.replace(transform=None), jax.lax.stop_gradient(w))
+            return -with_jacobian(_with_gradient(w, scores.log_density_w, scores.score_w), log_det)
 
-        def unconstrain(z: Array) -> Array:
-            return coordinates.at(z).run(self.target.call).vector("u")
-
-        kernel, state = self._start(from_seed(seed), potential, chain)
-        return advance_nuts(kernel, state, chain, schedule, unconstrain)
+        return advance_nuts(*self._start(potential, chain), chain, schedule)
 
     def score(self, coordinates: Coordinates, points: np.ndarray, is_w: bool = False) -> Scores:
         """The scores at unconstrained `points`, or at standardized ones if `is_w`."""
         self.gradients += len(points)
-        calls = [
-            (
-                coordinates.replace(transform=None),
-                np.resize(batch, (_BATCH, points.shape[1])),
-                len(batch),
-                is_w,
-            )
-            for batch in np.split(points, range(_BATCH, len(points), _BATCH))
-        ]
-        fields = zip(*self._score(calls))
-        return Scores(*(np.concatenate(field, dtype=float)[: len(points)] for field in fields))
+        bare = coordinates.replace(transform=None)
+        batches = np.split(points, range(_BATCH, len(points), _BATCH))
+        calls = [(bare, np.resize(b, (_BATCH, points.shape[1])), len(b), is_w) for b in batches]
+        rows = np.concatenate(self._score(calls), dtype=float)[: len(points)]
+        return Scores._make([*np.split(rows[:, :-1], len(Scores._fields) - 1, 1), rows[:, -1]])
+
+    def unconstrain(self, coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
+        """The `u` of draws, which may have any leading axes."""
+        w = coordinates.unwhiten(z.reshape(-1, z.shape[-1]))[0]
+        if not coordinates.blocks:
+            return w.reshape(z.shape)
+        parts = np.array_split(w, -(-len(w) // (4 * _BATCH)))
+        return np.concatenate([self.score(coordinates, x, True).u.copy() for x in parts]).reshape(
+            z.shape
+        )
 
     def find_starts(
         self, rng: np.random.Generator, coordinates: Coordinates, count: int
@@ -136,43 +155,47 @@ class Sampler:
 
         return self.starts.find(rng, count, evaluate)
 
-    def run(
-        self,
-        rng: np.random.Generator,
-        plans: list[Plan],
-        positions: np.ndarray,
-        *,
-        keep_u: bool = True,
-        most_divergences: float = np.inf,
-    ) -> tuple[Draws, np.ndarray]:
-        """Run a chain from each unconstrained position. Returns the draws and where they end.
-
-        The run is cut short once more than `most_divergences` draws have diverged.
-        """
-        chains = []
-        for plan, u in zip(plans, positions):
-            with np.errstate(all="ignore"):
-                z, score, height = plan.coordinates.whiten(self.score(plan.coordinates, u[None]))
-            chains.append(Chain(z[0], -height[0], -score[0], adapter=self._adapter))
-        total = len(plans[0].log_steps)
-        whole: list[np.ndarray] = []
+    def stream(
+        self, rng: np.random.Generator, plans: list[Plan], positions: np.ndarray
+    ) -> Iterator[Draws]:
+        """Run a chain from each unconstrained position. Yields all draws so far, chunk by chunk."""
+        first_plan = plans[0].coordinates
+        shared = all(plan.coordinates is first_plan for plan in plans)
+        groups = (
+            [(first_plan, positions)]
+            if shared
+            else zip((p.coordinates for p in plans), positions[:, None])
+        )
+        with np.errstate(all="ignore"):
+            starts = [coordinates.whiten(self.score(coordinates, u)) for coordinates, u in groups]
+        chains = [
+            Chain(z, -height, -score, adapter=self._adapter)
+            for start in starts
+            for z, score, height in zip(*start)
+        ]
+        program = self.prepare(first_plan, len(plans) * (shared and len(plans) > 4 * self.chains))
+        total, whole = len(plans[0].log_steps), None
         for first in range(0, total, _CHUNK):
             count = min(_CHUNK, total - first)
-            results = self.prepare(plans[0].coordinates)(
-                [(p.coordinates, c, seeds(rng), p.chunk(first)) for p, c in zip(plans, chains)]
-            )
-            chains = [chain for chain, _ in results]
-            positions = np.array([draws.u[count - 1] for _, draws in results], float)
-            parts = [draws if keep_u else draws._replace(u=draws.u[:, :0]) for _, draws in results]
-            whole = whole or [
-                np.empty((len(plans), total, *x.shape[1:]), x.dtype) for x in parts[0]
-            ]
-            for chain, part in enumerate(parts):
-                self.gradients += int(part.n_steps[:count].sum())
-                for field, piece in zip(whole, part):
-                    field[chain, first : first + count] = piece[:count]
+            calls = [(p.coordinates, c, p.chunk(first, rng)) for p, c in zip(plans, chains)]
+            chains, parts = zip(*program(calls))
+            if whole is None:
+                whole = np.empty((len(plans), total, parts[0].shape[1]), parts[0].dtype)
+            whole[:, first : first + count] = [part[:count] for part in parts]
+            draws = Draws.of(whole[:, : first + count])
+            self.gradients += int(draws.n_steps[:, first:].sum())
             self.on_draws(count)
-            so_far = Draws(*(field[:, : first + count] for field in whole))
-            if so_far.diverging.sum() > most_divergences:
-                break
-        return so_far, positions
+            yield draws
+
+    def run(self, rng: np.random.Generator, plans: list[Plan], positions: np.ndarray) -> Draws:
+        """The whole of a `stream`."""
+        return deque(self.stream(rng, plans, positions), 1)[0]
+
+
+@jax.custom_jvp
+def _with_gradient(w: Array, value: Array, gradient: Array) -> Array:
+    """`value`, as a function of `w` whose `gradient` is known."""
+    return value
+
+
+_with_gradient.defjvps(lambda change, _, w, value, gradient: (gradient * change).sum(), None, None)

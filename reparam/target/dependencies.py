@@ -12,6 +12,7 @@ from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import partial_eval
 from numpyro.ops.provenance import track_deps_jaxpr
 
+from reparam.programs import run_once
 from reparam.pytree import Array
 
 
@@ -79,4 +80,4 @@ class Program:
             results = jaxpr_as_fun(self._closed)(*zeros)
             return jax.tree.map(results.__getitem__, outputs)
 
-        return jax.jit(run)() if jax.tree.leaves(outputs) else outputs
+        return run_once(run) if jax.tree.leaves(outputs) else outputs

@@ -13,6 +13,7 @@ from reparam.errors import ReparamError
 from reparam.model.call import Call
 from reparam.model.init import init_anywhere
 from reparam.model.internals import Message, only
+from reparam.programs import run_once
 from reparam.pytree import Array
 from reparam.target.structure import Structure
 
@@ -77,9 +78,9 @@ def _require_broadcasting(call: Call, structure: Structure) -> None:
 
     names = ", ".join(map(repr, structure.names("discrete")))
     try:
-        verdicts = jax.jit(
+        verdicts = run_once(
             lambda: jax.lax.map(attempt, jax.random.split(jax.random.key(0), _ATTEMPTS))
-        )()
+        )
     except ReparamError:
         raise
     except Exception as error:

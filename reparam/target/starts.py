@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from reparam.devices import Spread
+from reparam.devices import map_rows
 from reparam.errors import ReparamError, suggest
 from reparam.keys import from_seed, seeds
 from reparam.model.init import init_to_prior, init_to_value
+from reparam.programs import Program, traced
 from reparam.pytree import Array
 from reparam.target.failure import explain_failure
 from reparam.target.target import Target
@@ -74,7 +75,7 @@ class Starts:
         self.target = target
         self.strategy = None if init_strategy is None else checked_strategy(target, init_strategy)
 
-    def _compile(self, strategy: Callable[[Array], Callable]) -> Spread:
+    def _compile(self, strategy: Callable[[Array], Callable]) -> Program:
         """`strategy(noise)` is the init strategy for one point."""
         call, layout = self.target.call, self.target.layout
 
@@ -83,24 +84,29 @@ class Starts:
             return layout.unconstrain(call.initial_trace(strategy(noise), from_seed(seed)))
 
         example = np.zeros((_BATCH, 2), np.uint32), np.zeros((_BATCH, layout.dim))
-        return Spread(partial(jax.lax.map, one), example, local=True, effort=0)
+        row = traced(one, tuple(rows[0] for rows in example))
+        return Program(partial(map_rows, row), example, effort=0)
 
     @cached_property
-    def _prior(self) -> Spread:
+    def _prior(self) -> Program:
         split = self.target.layout.split
         return self._compile(lambda noise: partial(init_to_prior, noise=split(noise)))
 
     @cached_property
-    def _chosen(self) -> Spread | None:
+    def _chosen(self) -> Program | None:
         strategy = self.strategy
         return None if strategy is None else self._compile(lambda _: strategy)
 
-    def _draw(self, program: Spread, rng: np.random.Generator, count: int) -> np.ndarray:
+    def prepare(self) -> Program:
+        """Start to compile the program that draws from the prior."""
+        return self._prior
+
+    def _draw(self, program: Program, rng: np.random.Generator, count: int) -> np.ndarray:
         shape = (-(-count // _BATCH), _BATCH)
         # Some points are wider than normal ones, as many priors are.
         widths = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (*shape, 1)))
         noise = widths * rng.normal(size=(*shape, self.target.layout.dim))
-        batches = program([(inputs,) for inputs in zip(seeds(rng, *shape), noise)])
+        batches = list(map(program, zip(seeds(rng, *shape), noise)))
         return np.concatenate(batches, dtype=float)[:count]
 
     def from_prior(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reparam.errors import ReparamError
 from reparam.families.table import free_location_scale
@@ -108,11 +109,10 @@ class Coordinates(Record, tag="Coordinates"):
 
     def standardize(self, target: Target, u: Array) -> Array:
         """From `u` to `w`."""
-        return Transport(self, u, inverse=True).run(target.call).vector("w")
+        return Transport(self, u, inverse=True).run(target.call).vector("w") if self.blocks else u
 
-    def scores(self, target: Target, point: Array, is_w: Array) -> Scores:
-        """The scores at `point`, which is `u` unless `is_w`."""
-        w = jnp.where(is_w, point, self.standardize(target, point))
+    def scores(self, target: Target, w: Array) -> Scores:
+        """The scores at `w`."""
 
         def density(w: Array, perturbation: Array) -> tuple[Array, tuple[Array, Array]]:
             handler = Transport(self, w, perturbation=perturbation)
@@ -130,3 +130,11 @@ class Coordinates(Record, tag="Coordinates"):
             z, score, log_det = layer.pull_back(z, score)
             log_density = with_jacobian(log_density, -log_det)
         return Whitened(z, score, log_density)
+
+    def unwhiten(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `w` of each row of `z`, and log|dw/dz|, on the host."""
+        w, total = np.asarray(z, float), np.zeros(len(z))
+        for layer in reversed(self.transform.layers):
+            w, log_det = layer.invert(w)
+            total += log_det
+        return w, total

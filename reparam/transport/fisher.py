@@ -53,37 +53,35 @@ def fit_diagonal(cloud: Cloud) -> tuple[ElementwiseAffine, Cloud]:
     return layer, cloud.through(layer)
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 1e-14) ** exponent) @ vectors.T
+def _geometric_mean(spread: np.ndarray, steepness: np.ndarray) -> np.ndarray:
+    """The positive definite `M` for which `M @ steepness @ M` is `spread`."""
+    root = np.linalg.cholesky(steepness)
+    values, vectors = np.linalg.eigh(root.T @ spread @ root)
+    half = np.linalg.solve(root.T, vectors * np.maximum(values, 1e-14) ** 0.25)
+    return half @ half.T
 
 
 def _spectra(cloud: Cloud, ridges: tuple[float, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each ridge: directions and log stretches, the largest first."""
     x, score, basis = cloud.x - cloud.x.mean(0), cloud.score - cloud.score.mean(0), None
-    if x.shape[1] > _MOST_DRAWS:
+    if x.shape[1] > min(_MOST_DRAWS, 2 * len(x)):
         # Work in the span of the leading directions, so that no matrix is d by d.
         rows = spaced(len(x), _MOST_DRAWS)
         both = np.concatenate([x[rows], score[rows]])
         values, vectors = np.linalg.eigh(both @ both.T)
-        leading = np.flatnonzero(values > 1e-9 * values[-1])[-_MOST_DRAWS // 2 :]
+        most = _MOST_DRAWS // 2 if x.shape[1] > _MOST_DRAWS else _MOST_DRAWS
+        leading = np.flatnonzero(values > 1e-9 * values[-1])[-most:]
         basis = both.T @ (vectors[:, leading] / np.sqrt(values[leading]))
         x, score = x @ basis, score @ basis
-    spectra = []
+    spectra, covariances = [], [a.T @ a / len(a) for a in (x, score)]
     for ridge in ridges:
-        spread, steepness = (a.T @ a / len(a) + ridge * np.eye(a.shape[1]) for a in (x, score))
-        root, inverse_root = _power(steepness, 0.5), _power(steepness, -0.5)
-        values, vectors = np.linalg.eigh(
-            inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
-        )
+        # Rounding must not take a covariance below zero.
+        padded = (c + np.diag(ridge + 1e-13 * np.diag(c)) for c in covariances)
+        values, vectors = np.linalg.eigh(_geometric_mean(*padded))
         log_stretches = np.log(np.maximum(values, 1e-14)) / 2
         order = np.argsort(-np.abs(log_stretches))
-        spectra.append(
-            (
-                vectors[:, order] if basis is None else basis @ vectors[:, order],
-                log_stretches[order],
-            )
-        )
+        directions = vectors[:, order] if basis is None else basis @ vectors[:, order]
+        spectra.append((directions, log_stretches[order]))
     return spectra
 
 

@@ -33,6 +33,24 @@ class Whitening(VectorTransform):
         """The identity with the same room, and no flow."""
         return self.identity(*self.linear.directions.shape, skew=self.tails is not None)
 
+    def holding(self, pruned: Stack) -> "Whitening":
+        """The map that `pruned` stands for, in the room of this identity."""
+        (diagonal, *rest), parts = pruned.layers, {}
+        for name, kind in (
+            ("linear", LowRank),
+            ("margins", ElementwiseAffine),
+            ("tails", HeavyTails),
+        ):
+            if rest and isinstance(rest[0], kind):
+                parts[name] = rest.pop(0)
+        if linear := parts.get("linear"):
+            spare = (0, max(len(self.linear.log_stretches) - len(linear.log_stretches), 0))
+            parts["linear"] = linear.replace(
+                directions=np.pad(linear.directions, ((0, 0), spare)),
+                log_stretches=np.pad(linear.log_stretches, spare),
+            )
+        return self.replace(diagonal=diagonal, flow=Stack(rest) if rest else None, **parts)
+
     @property
     def layers(self) -> tuple[Transform, ...]:
         """As in a `Stack`."""

@@ -5,12 +5,11 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from reparam.sampler.driver import Draws
 from reparam.sampler.sampler import Plan, Sampler
 from reparam.transport.coordinates import Coordinates
 from reparam.tuning.refit import refit
 from reparam.tuning.settings import Settings
-from reparam.tuning.state import Fit, TuningState
+from reparam.tuning.state import Fit, TuningState, Window
 from reparam.tuning.steps import settled
 
 
@@ -42,19 +41,17 @@ def solo_window(
     positions: np.ndarray,
     log_steps: np.ndarray,
     length: int,
-) -> tuple[Draws, np.ndarray, list[Fit]]:
+) -> tuple[Window, np.ndarray, list[Fit]]:
     """Short paths in each chain's `own` coordinates: the draws, the step sizes, and new fits."""
     first = math.log(settings.first_step_size)
     plans = [
         Plan(coordinates, np.full(length, log_step), settings.solo_gain, shallow=True)
         for coordinates, log_step in zip(own, np.clip(log_steps, first, 0.0))
     ]
-    draws = sampler.run(rng, plans, positions)[0]
-    fits = [
-        refit(sampler, settings, coordinates, u[length // 3 :].astype(float))
-        for coordinates, u in zip(own, draws.u)
-    ]
-    return draws, settled(draws), fits
+    draws = sampler.run(rng, plans, positions)
+    u = np.array([sampler.unconstrain(coordinates, z) for coordinates, z in zip(own, draws.z)])
+    fits = [refit(sampler, settings, c, chain[length // 3 :]) for c, chain in zip(own, u)]
+    return Window(draws, u), settled(draws), fits
 
 
 def _follow_leaders(state: TuningState, masses: np.ndarray, behind: np.ndarray) -> TuningState:
@@ -67,7 +64,7 @@ def _follow_leaders(state: TuningState, masses: np.ndarray, behind: np.ndarray) 
         )
         u[chain] = u[leader]
     windows = (state.windows[-1]._replace(u=u),)
-    return state._replace(positions=u[:, -1].astype(float), windows=windows)
+    return state._replace(positions=u[:, -1], windows=windows)
 
 
 def arrive(sampler: Sampler, state: TuningState) -> TuningState:
@@ -79,10 +76,10 @@ def arrive(sampler: Sampler, state: TuningState) -> TuningState:
     lengths = settings.solo_windows + settings.solo_windows[-1:] * settings.most_extra_solo
     earliest, best = usual - 1, -np.inf
     for i, length in enumerate(lengths):
-        draws, log_steps, fits = solo_window(
+        window, log_steps, fits = solo_window(
             sampler, settings, rng, own, positions, log_steps, length
         )
-        own, positions = [fit.coordinates for fit in fits], draws.u[:, -1].astype(float)
+        own, positions = [fit.coordinates for fit in fits], window.u[:, -1].copy()
         stalled = log_steps < math.log(0.05)
         trapped = np.array(
             [s and is_rough(sampler, rng, shared, u) for s, u in zip(stalled, positions)]
@@ -101,5 +98,5 @@ def arrive(sampler: Sampler, state: TuningState) -> TuningState:
             )
         if i >= earliest and not behind.any() and best < before + margin:
             break
-    state = state._replace(positions=positions, log_steps=log_steps, windows=(draws,))
+    state = state._replace(positions=positions, log_steps=log_steps, windows=(window,))
     return _follow_leaders(state, masses, behind)

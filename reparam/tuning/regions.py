@@ -59,7 +59,8 @@ def staying(
     # From the very peak, the tuned step would be rejected.
     log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
     plans = [Plan(shared, log_steps, settings.solo_gain, shallow=True)] * len(trials.u)
-    draws, ends = sampler.run(rng, plans, trials.u, keep_u=False)
+    draws = sampler.run(rng, plans, trials.u)
+    ends = sampler.unconstrain(shared, draws.z[:, -1])
     stays = [
         _is_away(z, lp, homes) and not is_rough(sampler, rng, shared, end)
         for z, lp, end in zip(draws.z, draws.lp, ends)
@@ -86,19 +87,19 @@ def weigh(
     own = [shared.replace(transform=shared.transform.replace(flow=None))] * len(trials.u)
     log_steps = np.full(len(own), math.log(settings.first_step_size))
     for i, length in enumerate(settings.solo_windows + settings.weighing_windows, 1):
-        draws, log_steps, fits = solo_window(
+        (draws, u), log_steps, fits = solo_window(
             sampler, settings, rng, own, trials.u, log_steps, length
         )
-        seen = [shared.whiten(sampler.score(shared, chain)) for chain in draws.u]
+        seen = [shared.whiten(sampler.score(shared, chain)) for chain in u]
         kept = trials.at_home | [_is_away(s.z, s.log_density, homes) for s in seen]
         masses = np.array([log_mass(fit) + state.dim / 2 for fit in fits])
         if i == len(settings.solo_windows):
-            masses[[is_rough(sampler, rng, shared, chain[-1]) for chain in draws.u]] = -np.inf
+            masses[[is_rough(sampler, rng, shared, chain[-1]) for chain in u]] = -np.inf
             best = masses[kept & trials.counts].max()
             kept &= masses >= best - settings.lagging_margin(state.dim)
         if len(homes) == 1 and trials.at_home[kept].all():
             return []
-        trials = trials._replace(u=draws.u[:, -1].astype(float)).take(kept)
+        trials = trials._replace(u=u[:, -1]).take(kept)
         own, log_steps = [fit.coordinates for fit in compress(fits, kept)], log_steps[kept]
     regions, loosest = [], loosest_error(state.dim)
     for j, counts, at_home in zip(np.flatnonzero(kept), trials.counts, trials.at_home):
@@ -112,5 +113,5 @@ def weigh(
             mass, error = masses[j] if counts else np.nan, loosest
         profile = Profile.of(seen[j].z, seen[j].log_density)
         if np.isfinite(mass) and profile.spread[: state.dim].all():
-            regions.append(Region(profile, draws.u[j].astype(float), mass, error))
+            regions.append(Region(profile, u[j], mass, error))
     return regions

@@ -1,11 +1,13 @@
 """The stage that looks for modes other than the one that the chains are in."""
 
 import math
+from functools import partial
 
-import jax
 import numpy as np
 
+from reparam.devices import map_rows
 from reparam.indices import element_names
+from reparam.programs import run_once
 from reparam.sampler.sampler import Sampler
 from reparam.tables import show
 from reparam.target import Target
@@ -50,7 +52,7 @@ def _places(target: Target, regions: list[Region]) -> list[str]:
         trace = target.trace(target.constrain(u))
         return {name: trace[name]["value"] for name in names}
 
-    draws = jax.jit(lambda u: jax.lax.map(values, u))(np.concatenate([r.u for r in regions]))
+    draws = run_once(partial(map_rows, values), np.concatenate([r.u for r in regions]))
     shapes = [target.sites[name].shape for name in names]
     x = np.concatenate(
         [
@@ -96,7 +98,7 @@ def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
     if state.fit.scores is None:
         return state
     state, rng = state.split()
-    window = state.windows[-1]
+    window = state.windows[-1].draws
     profiles = [Profile.of(z, lp) for z, lp in zip(window.z, window.lp)]
     groups = _groups(profiles)
     leaders = sorted(set(groups))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 class Settings(NamedTuple):
     """Lengths are in draws per chain."""
 
+    # No more chains than this take part. Any others start from their draws.
+    chains: int = 8
     # Windows in which each chain has coordinates of its own, and how many may be added.
     solo_windows: tuple[int, ...] = (15, 20, 25)
     most_extra_solo: int = 8
@@ -19,6 +21,9 @@ class Settings(NamedTuple):
     settling_draws: int = 25
     ladder_draws: int = 150
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
+    # Coordinates that were tuned before get such windows, until the chains have settled.
+    resuming_draws: int = 40
+    most_resuming_windows: int = 10
 
     # The linear map's rank. In a `large_dim`, the dimension itself limits the step size, so the
     # maps are kept cheap.
@@ -50,9 +55,10 @@ class Settings(NamedTuple):
     least_share: float = 1e-3
     most_moves: int = 2
 
-    @property
-    def planned_draws(self) -> int:
+    def planned_draws(self, *, tuned: bool) -> int:
         """The length of a warm-up that needs nothing extra."""
+        if tuned:
+            return self.resuming_draws
         windows = sum(self.solo_windows) + sum(self.shared_windows)
         return windows + self.settling_draws + self.ladder_draws + self.trial_draws
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from reparam import flows
 from reparam.keys import from_seed, seeds
+from reparam.programs import run_once
 from reparam.sampler.sampler import Plan, Sampler
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
@@ -18,7 +19,7 @@ from reparam.tuning.arrival import arrive
 from reparam.tuning.refit import refit, refit_flow
 from reparam.tuning.search import move_chains, search_modes
 from reparam.tuning.settings import Settings
-from reparam.tuning.state import Fit, TuningState
+from reparam.tuning.state import Fit, TuningState, Window
 from reparam.tuning.steps import choose_step, ladder, settled
 
 
@@ -31,13 +32,15 @@ def first_coordinates(target: Target, settings: Settings) -> Coordinates:
     return Coordinates(target.layout, plan_blocks(target.structure, local=True), whitening)
 
 
-def _window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
+def window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
+    """Draws in the shared coordinates, while each chain adapts its step size."""
     state, rng = state.split()
     gain = state.settings.shared_gain
     plans = [Plan(state.coordinates, np.full(length, step), gain) for step in state.log_steps]
-    draws, positions = sampler.run(rng, plans, state.positions)
-    windows = (state.windows[-1], draws)
-    return state._replace(positions=positions, log_steps=settled(draws), windows=windows)
+    draws = sampler.run(rng, plans, state.positions)
+    u = sampler.unconstrain(state.coordinates, draws.z)
+    windows = (*state.windows[-1:], Window(draws, u))
+    return state._replace(positions=u[:, -1], log_steps=settled(draws), windows=windows)
 
 
 def _pooled(state: TuningState, windows: int, skip: float = 0.0) -> np.ndarray:
@@ -52,7 +55,7 @@ def _refit(sampler: Sampler, state: TuningState, u: np.ndarray, *, margins: bool
 
 def _is_slow(state: TuningState) -> bool:
     """Whether paths are longer than a normal posterior needs, or diverge."""
-    draws, expected = state.windows[-1], 4 * state.dim**0.25
+    draws, expected = state.windows[-1].draws, 4 * state.dim**0.25
     return bool(draws.n_steps.mean() > 2 * expected or draws.diverging.mean() > 0.01)
 
 
@@ -61,7 +64,7 @@ def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
     lengths = state.settings.shared_windows
     for i, length in enumerate(lengths, 1):
         state = _refit(sampler, state, _pooled(state, 1, skip=0.3), margins=i == len(lengths))
-        state = _window(sampler, state, length)
+        state = window(sampler, state, length)
     return state
 
 
@@ -72,7 +75,7 @@ def refine(sampler: Sampler, state: TuningState) -> TuningState:
         state = _refit(sampler, state, _pooled(state, 2), margins=True)
         if not (extra and _is_slow(state) and state.fit.misfit < before / 2):
             break
-        state = _window(sampler, state, state.settings.shared_windows[-1])
+        state = window(sampler, state, state.settings.shared_windows[-1])
     return state
 
 
@@ -89,7 +92,7 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
     sampler.prepare(
         state.coordinates.replace(transform=state.coordinates.transform.replace(flow=blank))
     )
-    flow = jax.jit(new)(key)
+    flow = run_once(new, key)
     for round_ in range(1, settings.flow_rounds + 1):
         key = from_seed(seeds(rng))
         fit = refit_flow(key, sampler, settings, state.fit, flow, _pooled(state, 2))
@@ -98,17 +101,19 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
         if whitening.flow is None or straight or round_ == settings.flow_rounds:
             break
         flow = whitening.flow
-        state = _window(sampler, state, settings.shared_windows[-1])
+        state = window(sampler, state, settings.shared_windows[-1])
     return state
 
 
 def choose_step_size(sampler: Sampler, state: TuningState) -> TuningState:
     """Let the step size settle, and measure a ladder of sizes around it."""
-    state, rng = _window(sampler, state, state.settings.settling_draws).split()
+    state, rng = window(sampler, state, state.settings.settling_draws).split()
     center, chains = float(np.median(state.log_steps)), range(len(state.positions))
     plans = [Plan(state.coordinates, ladder(state.settings, center, i)) for i in chains]
-    draws, positions = sampler.run(rng, plans, state.positions, keep_u=False)
-    return state._replace(positions=positions, windows=(draws,), step_size=choose_step(draws))
+    draws = sampler.run(rng, plans, state.positions)
+    u = sampler.unconstrain(state.coordinates, draws.z[:, ::-10][:, ::-1])
+    windows = (Window(draws, u),)
+    return state._replace(positions=u[:, -1], windows=windows, step_size=choose_step(draws))
 
 
 STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
@@ -117,24 +122,28 @@ STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
 
 
 def warm_up(
-    rng: np.random.Generator,
-    sampler: Sampler,
-    settings: Settings,
-    coordinates: Coordinates,
-    num_chains: int,
+    rng: np.random.Generator, sampler: Sampler, settings: Settings, coordinates: Coordinates
 ) -> TuningState:
     """Fit the coordinates and the step size, and leave the chains in the posterior."""
-    # Early draws may overflow. Every fit is checked before it is used.
-    with np.errstate(all="ignore"):
-        positions = sampler.find_starts(rng, coordinates, num_chains)
-        log_steps = np.full(num_chains, math.log(settings.first_step_size))
-        state = TuningState(
-            settings, int(rng.integers(2**63)), Fit(coordinates), positions, log_steps
-        )
-        for moves_left in range(settings.most_moves, -1, -1):
-            for stage in STAGES:
-                state = stage(sampler, state)
-            if not (moves_left and state.modes.misplaced):
-                break
-            state = move_chains(sampler, state._replace(fit=Fit(coordinates)))
+    positions = sampler.find_starts(rng, coordinates, sampler.chains)
+    log_steps = np.full(sampler.chains, math.log(settings.first_step_size))
+    state = TuningState(settings, int(rng.integers(2**63)), Fit(coordinates), positions, log_steps)
+    for moves_left in range(settings.most_moves, -1, -1):
+        for stage in STAGES:
+            state = stage(sampler, state)
+        if not (moves_left and state.modes.misplaced):
+            break
+        state = move_chains(sampler, state._replace(fit=Fit(coordinates)))
     return state
+
+
+def add_chains(sampler: Sampler, state: TuningState, count: int) -> TuningState:
+    """Start `count` chains from those that were tuned, and let the copies part ways."""
+    if count == len(state.positions):
+        return state
+    state, rng = state.split()
+    plan = Plan(
+        state.coordinates, np.full(state.settings.settling_draws, math.log(state.step_size))
+    )
+    draws = sampler.run(rng, [plan] * count, np.resize(state.last_draws, (count, state.dim)))
+    return state._replace(positions=sampler.unconstrain(state.coordinates, draws.z[:, -1]))

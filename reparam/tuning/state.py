@@ -18,6 +18,13 @@ class Fit(NamedTuple):
     scores: Scores | None = None
 
 
+class Window(NamedTuple):
+    """Some draws of warm-up, and by chain the `u` of all or of evenly spaced ones."""
+
+    draws: Draws
+    u: np.ndarray
+
+
 class TuningState(NamedTuple):
     """A stage is a function from a `Sampler` and a state to the next state."""
 
@@ -28,7 +35,7 @@ class TuningState(NamedTuple):
     positions: np.ndarray
     log_steps: np.ndarray
     # The latest two windows of draws.
-    windows: tuple[Draws, ...] = ()
+    windows: tuple[Window, ...] = ()
     step_size: float = np.nan
     # Points where chains once were, which the search for modes must not forget.
     abandoned: tuple[np.ndarray, ...] = ()
@@ -44,6 +51,12 @@ class TuningState(NamedTuple):
     def dim(self) -> int:
         """The number of unconstrained elements."""
         return self.positions.shape[1]
+
+    @property
+    def last_draws(self) -> np.ndarray:
+        """Rows of `u` from the later half of the last window: latest first, chains in turn."""
+        u = self.windows[-1].u
+        return u[:, u.shape[1] // 2 :][:, ::-1].swapaxes(0, 1).reshape(-1, self.dim)
 
     def split(self) -> tuple["TuningState", np.random.Generator]:
         """The state with a new seed, and a generator to use now."""

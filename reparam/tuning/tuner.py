@@ -1,0 +1,121 @@
+"""`tune`, and the warm-up that it shares with `nuts` and the `NUTS` kernel."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from reparam.errors import require_counts
+from reparam.keys import generator, require_key
+from reparam.model.call import Call
+from reparam.progress import Progress
+from reparam.pytree import Array
+from reparam.sampler.sampler import Sampler
+from reparam.target import Target
+from reparam.target.starts import Starts
+from reparam.tuning.report import summarize
+from reparam.tuning.resuming import resume
+from reparam.tuning.settings import Settings
+from reparam.tuning.stages import add_chains, first_coordinates, warm_up
+from reparam.tuning.state import TuningState
+from reparam.tuning.tuned import Tuned, Tuning, latent_shapes, site_name
+
+
+def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
+    """For a tuned model whose coordinates cover all its latents, the plain model's target."""
+    if isinstance(tuned := call.model, Tuned):
+        plain = Target.of(tuned.model, call.args, call.kwargs)
+        if jax.tree.structure(plain.layout) == jax.tree.structure(tuned.coordinates.layout):
+            return plain, tuned.tuning
+    return Target.of(call.model, call.args, call.kwargs), None
+
+
+class Tuner:
+    """Checks a model and starts to compile its sampler, so the caller may do other work meanwhile.
+
+    `saved` is the tuning of a model that has been tuned before, and is not tuned again.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        init_strategy: Callable | None,
+        num_chains: int,
+        max_tree_depth: int,
+        bar: Progress,
+    ) -> None:
+        require_counts(num_chains=num_chains, max_tree_depth=max_tree_depth)
+        self.target, self.saved = _target_and_tuning(call)
+        self.target.require_exact("tuning")
+        self.num_chains, self.settings = num_chains, Settings()
+        self.first = first_coordinates(self.target, self.settings)
+        if self.saved is not None:
+            # With the shapes of a first tuning, it can use the programs that were compiled then.
+            whitening = self.first.transform.holding(self.saved.coordinates.transform)
+            self.first = self.saved.coordinates.replace(transform=whitening)
+        bar.total += self.settings.planned_draws(tuned=self.saved is not None)
+        starts, chains = Starts(self.target, init_strategy), min(num_chains, self.settings.chains)
+        self.sampler = Sampler(starts, self.first, chains, max_tree_depth, bar.advance)
+        starts.prepare()
+
+    def run(self, rng_key: Array) -> tuple[Tuned, TuningState]:
+        """The tuned model, and the state with every chain in the posterior."""
+        rng, sampler, target = generator(rng_key), self.sampler, self.target
+        # Early draws may overflow. Every fit is checked before it is used.
+        with np.errstate(all="ignore"):
+            if self.saved is None:
+                state = warm_up(rng, sampler, self.settings, self.first)
+            else:
+                state = resume(rng, sampler, self.settings, self.first, self.saved.report.step_size)
+            state = add_chains(sampler, state, self.num_chains)
+        tuning = self.saved or Tuning(
+            state.coordinates.replace(transform=state.coordinates.transform.pruned()),
+            summarize(state, target.structure, sampler.gradients),
+            site_name(target),
+            tuple(latent_shapes(target).items()),
+        )
+        return Tuned(target.call.model, tuning), state._replace(fit=state.fit._replace(scores=None))
+
+
+def warn_of_modes(state: TuningState) -> None:
+    """For callers that give no verdict on the draws."""
+    if not state.modes.is_settled:
+        warnings.warn(f"{state.modes.summary} A sampler may miss some of the mass.", stacklevel=3)
+
+
+def tune(
+    rng_key: Array,
+    model: Callable,
+    *,
+    model_args: tuple = (),
+    model_kwargs: dict[str, Any] | None = None,
+    init_strategy: Callable | None = None,
+    num_chains: int = 4,
+    max_tree_depth: int = 10,
+    progress_bar: bool = True,
+) -> Tuned:
+    """`model`, in coordinates found from short runs of NUTS. It warns if there are several modes.
+
+    Args:
+        rng_key: A JAX key. The same key gives the same result.
+        model: A NumPyro model. One that is tuned already is tuned afresh.
+        model_args: Its positional arguments.
+        model_kwargs: Its keyword arguments.
+        init_strategy: Where chains start, as in `nuts`.
+        num_chains: The number of chains, of which at most 8 are used.
+        max_tree_depth: A path has fewer than `2 ** max_tree_depth` steps.
+        progress_bar: Whether to show one.
+
+    Returns:
+        An ordinary NumPyro model, with a `report` of what was chosen and a `save` method.
+    """
+    require_key(rng_key)
+    require_counts(num_chains=num_chains)
+    call = Call.of(model.model if isinstance(model, Tuned) else model, model_args, model_kwargs)
+    with Progress(total=0, desc="tuning", disable=not progress_bar) as bar:
+        tuner = Tuner(call, init_strategy, min(num_chains, Settings().chains), max_tree_depth, bar)
+        tuned, state = tuner.run(rng_key)
+    warn_of_modes(state)
+    return tuned
