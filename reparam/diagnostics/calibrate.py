@@ -21,7 +21,7 @@ from reparam.inference.trees import guide_draws, in_data_order
 from reparam.keys import from_seed, generator, seeds
 from reparam.model.internals import Message, Outside
 from reparam.pytree import Array
-from reparam.sampler.driver import run_kernel
+from reparam.sampler.kernels import run_kernel
 from reparam.tables import Report, Table
 from reparam.target import Target
 

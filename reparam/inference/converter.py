@@ -208,7 +208,8 @@ class Converter:
 
         batches = np.minimum(np.arange(-(-total // batch) * batch), total - 1).reshape(-1, batch)
         for wave in np.split(batches, range(program.width, len(batches), program.width)):
-            for rows, (part, observed) in zip(wave, program(list(map(call, wave)))):
+            results = program(list(map(call, wave)))
+            for rows, (part, _) in zip(wave, results):
                 part = {
                     g: own if self.plan[g] or g == "log_jacobian" else {} for g, own in part.items()
                 }
@@ -216,11 +217,11 @@ class Converter:
                     lambda x: np.empty((total, *x.shape[1:]), x.dtype), part
                 )
                 for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
-                    whole[rows] = piece
+                    whole[rows[0] : rows[-1] + 1] = piece[: total - rows[0]]
         if self.tuned_site:
             groups["log_jacobian"][self.tuned_site] += log_det
         by_chain = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
-        return by_chain | {"observed_data": observed}
+        return by_chain | {"observed_data": results[0][1]}
 
     def _tree(self, groups: Groups) -> Any:
         import xarray

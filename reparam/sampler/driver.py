@@ -1,4 +1,4 @@
-"""The loop that steps a NumPyro kernel, and the two ways in which a kernel enters it."""
+"""The one place that calls NumPyro's NUTS, and the loop around it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,25 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer import NUTS, BarkerMH
-from numpyro.infer.util import ParamInfo
+from numpyro.infer import hmc_util
 
-from reparam.model.call import Call
 from reparam.pytree import Array
 from reparam.sampler.choices import tree_key
 
 TARGET_ACCEPTANCE = 0.8
 
 
-class Adaptation(NamedTuple):
-    """NumPyro's own warm-up, of a step size and a diagonal mass matrix."""
-
-    num_warmup: int
-    target_accept_prob: float
-
-
 class Chain(NamedTuple):
-    """What a chain of NUTS carries from one chunk of draws to the next."""
+    """What a chain carries from one draw to the next."""
 
     z: Array
     potential_energy: Array
@@ -40,8 +31,7 @@ class Schedule(NamedTuple):
     """How to make one chunk. A step size moves by `gains` times the excess acceptance rate."""
 
     count: Array
-    # Whether to use the shallower of the two limits on a tree's depth.
-    shallow: Array
+    depth: Array
     # These have a row for each draw. `noise` is standard normal, and becomes the momentum.
     log_steps: Array
     gains: Array
@@ -60,120 +50,97 @@ class Draws(NamedTuple):
     lp: Array
     step_size: Array
 
+    def row(self) -> Array:
+        """One draw as one vector, since every array that a loop fills adds to its compilation."""
+        return jnp.hstack(self, dtype=self.z.dtype)
+
     @classmethod
     def of(cls, rows: np.ndarray) -> "Draws":
-        """From the rows that `advance_nuts` writes."""
+        """From an array of such rows."""
         steps, diverging, *others = np.moveaxis(rows[..., 1 - len(cls._fields) :], -1, 0)
         return cls(rows[..., : 1 - len(cls._fields)], steps.astype(int), diverging > 0, *others)
+
+
+class Adaptation(NamedTuple):
+    """NumPyro's own warm-up, of a step size and a diagonal mass matrix."""
+
+    num_warmup: int
+    target_accept_prob: float
+
+    def _adapter(self) -> tuple[Callable, Callable]:
+        return hmc_util.warmup_adapter(self.num_warmup, target_accept_prob=self.target_accept_prob)
+
+    def start(self, z: Array) -> tuple:
+        """The first `Chain.adapter`."""
+        return 0, self._adapter()[0]((z,), None)
+
+    def update(self, chain: Chain, acceptance_rate: Array) -> tuple:
+        """The next one."""
+        i, state = chain.adapter
+
+        def adapt() -> Any:
+            # It splits a key, for a search that is turned off.
+            keyed = state._replace(rng_key=tree_key(np.zeros(2, np.uint32)))
+            return self._adapter()[1](i, acceptance_rate, (chain.z,), keyed)._replace(rng_key=None)
+
+        return i + 1, jax.lax.cond(i < self.num_warmup, adapt, lambda: state)
+
+
+def draw(
+    potential: Callable,
+    chain: Chain,
+    step_size: Array,
+    noise: Array,
+    seed: Array,
+    depths: tuple[Array, int],
+) -> tuple[Chain, Draws]:
+    """One draw, from standard normal `noise` and two random words.
+
+    `depths` are this tree's limit, and the greatest that it can ever be.
+    """
+    inverse_mass, kinetic = jnp.ones_like(noise), hmc_util.euclidean_kinetic_energy
+    if chain.adapter is not None:
+        adapted = chain.adapter[1]
+        inverse_mass, noise = adapted.inverse_mass_matrix, adapted.mass_matrix_sqrt * noise
+    tree = hmc_util.build_tree(
+        hmc_util.velocity_verlet(potential, kinetic)[1],
+        kinetic,
+        (chain.z, noise, chain.potential_energy, chain.gradient),
+        inverse_mass,
+        step_size,
+        tree_key(seed),
+        max_tree_depth=depths,
+    )
+    z, height, steps = tree.z_proposal, tree.z_proposal_pe, tree.num_proposals
+    accepted, energy = tree.sum_accept_probs / steps, tree.z_proposal_energy
+    after = chain._replace(z=z, potential_energy=height, gradient=tree.z_proposal_grad)
+    return after, Draws(z, steps, tree.diverging, accepted, energy, -height, step_size)
+
+
+def follow(
+    potential: Callable,
+    chain: Chain,
+    schedule: Schedule,
+    i: Array,
+    max_tree_depth: int,
+    adaptation: Adaptation | None,
+) -> tuple[Chain, Draws]:
+    """Draw `i` of a schedule."""
+    step_size = jnp.exp(schedule.log_steps[i] + chain.drift)
+    step_size = step_size if adaptation is None else chain.adapter[1].step_size
+    depths = (schedule.depth, max_tree_depth)
+    chain, made = draw(potential, chain, step_size, schedule.noise[i], schedule.seeds[i], depths)
+    drift = chain.drift + schedule.gains[i] * (made.acceptance_rate - TARGET_ACCEPTANCE)
+    adapter = adaptation and adaptation.update(chain, made.acceptance_rate)
+    return chain._replace(drift=drift, adapter=adapter), made
 
 
 def iterate(step: Callable, carry: Any, count: Array, empty: Any) -> tuple[Any, Any]:
     """Call `step(i, carry)` `count` times, and write each row that it returns into `empty`."""
 
     def body(i: Array, both: tuple) -> tuple:
-        def write(column: Array, value: Array) -> Array:
-            return jax.lax.dynamic_update_index_in_dim(
-                column, jnp.asarray(value, column.dtype), i, 0
-            )
-
         carry, row = step(i, both[0])
+        write = partial(jax.lax.dynamic_update_index_in_dim, index=i, axis=0)
         return carry, jax.tree.map(write, both[1], row)
 
     return jax.lax.fori_loop(0, count, body, (carry, empty))
-
-
-def _rows(count: int, row: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.zeros((count, *jnp.shape(x)), jnp.result_type(x)), row)
-
-
-def start_nuts(
-    potential: Callable, chain: Chain, depths: tuple, adaptation: Adaptation | None = None
-) -> tuple[NUTS, Any]:
-    """The kernel, and its state at `chain` before any adaptation."""
-    warmup, acceptance = adaptation or Adaptation(1, TARGET_ACCEPTANCE)
-    kernel = NUTS(
-        potential_fn=potential,
-        adapt_step_size=adaptation is not None,
-        adapt_mass_matrix=adaptation is not None,
-        target_accept_prob=acceptance,
-        max_tree_depth=depths,
-    )
-    return kernel, kernel.init(tree_key(np.zeros(2, np.uint32)), warmup, ParamInfo(*chain[:3]))
-
-
-def step_nuts(kernel: NUTS, state: Any, noise: Array, seed: Array) -> Any:
-    """One draw, from standard normal `noise` and two random words."""
-    momentum = state.adapt_state.mass_matrix_sqrt * noise
-    return kernel.sample(state._replace(r=momentum, rng_key=tree_key(seed)), (), {})._replace(
-        r=None
-    )
-
-
-def with_step(state: Any, step_size: Array, shallow: Array = False) -> Any:
-    """The state of a kernel that does not adapt, set for its next draw."""
-    # NumPyro picks the limit on the depth by the iteration's number.
-    number = jnp.where(shallow, 0, 1).astype(state.i.dtype)
-    return state._replace(i=number, adapt_state=state.adapt_state._replace(step_size=step_size))
-
-
-def adapter_of(state: Any) -> tuple:
-    """`Chain.adapter` for a kernel's state."""
-    return state.i, state.adapt_state._replace(rng_key=None)
-
-
-def advance_nuts(kernel: NUTS, fresh: Any, chain: Chain, schedule: Schedule) -> tuple[Chain, Array]:
-    """One chunk of draws. Each is one row, since every array that a loop fills has to compile."""
-
-    def step(i: Array, chain: Chain) -> tuple[Chain, Array]:
-        state = fresh._replace(
-            z=chain.z, potential_energy=chain.potential_energy, z_grad=chain.gradient
-        )
-        if chain.adapter is None:
-            state = with_step(state, jnp.exp(schedule.log_steps[i] + chain.drift), schedule.shallow)
-        else:
-            adapter = chain.adapter[1]._replace(rng_key=state.adapt_state.rng_key)
-            state = state._replace(i=chain.adapter[0], adapt_state=adapter)
-        s = step_nuts(kernel, state, schedule.noise[i], schedule.seeds[i])
-        drift = chain.drift + schedule.gains[i] * (s.accept_prob - TARGET_ACCEPTANCE)
-        size = s.adapt_state.step_size
-        row = Draws(
-            s.z, s.num_steps, s.diverging, s.accept_prob, s.energy, -s.potential_energy, size
-        )
-        after = Chain(s.z, s.potential_energy, s.z_grad, drift, chain.adapter and adapter_of(s))
-        return after, jnp.hstack(row, dtype=s.z.dtype)
-
-    if chain.adapter is not None:
-        keep = partial(jnp.where, chain.adapter[0] > 0)
-        chain = chain._replace(adapter=jax.tree.map(keep, chain.adapter, adapter_of(fresh)))
-    empty = jnp.zeros((len(schedule.noise), len(chain.z) + len(Draws._fields) - 1))
-    return iterate(step, chain, schedule.count, empty)
-
-
-def run_kernel(
-    key: Array, kernel: Any, call: Call, warmup: int, draws: int, thinning: int, walkers: int
-) -> tuple[dict[str, Array], Array]:
-    """One whole chain of any kernel on its own model: the draws, and whether any diverged.
-
-    An ensemble has this many `walkers`, and the draws are those of the first.
-    """
-    ensemble = kernel.is_ensemble_kernel
-    key = jax.random.split(key, walkers) if ensemble else key
-    state = kernel.init(key, warmup, None, call.args, call.kwargs)
-
-    def record(state: Any) -> tuple:
-        z = getattr(state, kernel.sample_field)
-        first = jax.tree.map(lambda x: x[0], z) if ensemble else z
-        return first, getattr(getattr(state, "hmc_state", state), "diverging", False)
-
-    def step(_: Array, state: Any) -> tuple[Any, tuple]:
-        new = kernel.sample(state, call.args, call.kwargs)
-        if isinstance(kernel, BarkerMH):
-            # It rejects a proposal that overflows, but lets the NaN into its step size for good.
-            keep = partial(jnp.where, jnp.isnan(new.accept_prob))
-            new = new._replace(adapt_state=jax.tree.map(keep, state.adapt_state, new.adapt_state))
-        return new, record(new)
-
-    total = warmup + draws * thinning
-    z, diverging = iterate(step, state, total, _rows(total, record(state)))[1]
-    kept = jax.tree.map(lambda x: x[warmup + thinning - 1 :: thinning], z)
-    return jax.vmap(kernel.postprocess_fn(call.args, call.kwargs))(kept), diverging[warmup:].any()

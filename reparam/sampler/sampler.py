@@ -1,39 +1,27 @@
-"""A target's two compiled functions: NUTS, and the scores at stored draws.
+"""Running chains and scoring points, from the host.
 
-Both take the coordinates as an argument, so a new fit compiles nothing. Adding a flow compiles
-NUTS once more.
+The program takes the coordinates as an argument, so a new fit compiles nothing. Adding a flow
+compiles it once more.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from reparam import devices
 from reparam.keys import seeds
-from reparam.model.jacobian import with_jacobian
-from reparam.programs import Program, traced
-from reparam.pytree import Array
-from reparam.sampler.driver import (
-    Adaptation,
-    Chain,
-    Draws,
-    Schedule,
-    adapter_of,
-    advance_nuts,
-    iterate,
-    start_nuts,
-)
+from reparam.programs import run_once
+from reparam.sampler.chunks import Chunk, Task, scores_of
+from reparam.sampler.driver import Adaptation, Chain, Draws, Schedule
 from reparam.target import Target
 from reparam.target.starts import Points, Starts
 from reparam.transport.coordinates import Coordinates, Scores
 
-_CHUNK = 50
-_BATCH = 64
+# A chunk has as many rows as hold this many numbers, within these limits.
+_CHUNK_NUMBERS, _CHUNK_ROWS = 50_000, (25, 100)
 _SHALLOW_DEPTH = 6
 
 
@@ -45,18 +33,9 @@ class Plan(NamedTuple):
     gain: float = 0.0
     shallow: bool = False
 
-    def chunk(self, first: int, rng: np.random.Generator) -> Schedule:
-        """The schedule of the chunk that begins at draw `first`."""
-        total = len(self.log_steps)
-        count, rows = min(_CHUNK, total - first), np.minimum(first + np.arange(_CHUNK), total - 1)
-        noise = np.zeros((_CHUNK, self.coordinates.layout.dim))
-        rng.standard_normal(out=noise[:count])
-        gains = self.gain / np.sqrt(1 + rows / 4)
-        return Schedule(count, self.shallow, self.log_steps[rows], gains, noise, seeds(rng, _CHUNK))
-
 
 class Sampler:
-    """Runs about `chains` chains, and scores draws, in any coordinates shaped like `example`.
+    """Runs about `chains` chains, and scores points, in any coordinates shaped like `example`.
 
     It counts the model's `gradients` that both use, and tells `on_draws` of each chunk. Under an
     `adaptation`, NumPyro chooses the step sizes and the plans give only the number of draws.
@@ -73,73 +52,70 @@ class Sampler:
     ) -> None:
         self.starts, self.chains, self.on_draws, self.gradients = starts, chains, on_draws, 0
         self.target: Target = starts.target
-        depths = (_SHALLOW_DEPTH if adaptation is None else max_tree_depth, max_tree_depth)
-        self._start = partial(
-            start_nuts, depths=(min(depths), max_tree_depth), adaptation=adaptation
+        self._example, zeros = example, np.zeros(example.layout.dim)
+        self._rows = rows = int(np.clip(_CHUNK_NUMBERS // len(zeros), *_CHUNK_ROWS))
+        self._still = Chain(
+            zeros, 0.0, zeros, 0.0, adaptation and run_once(adaptation.start, zeros)
         )
-        zeros, bare = np.zeros(example.layout.dim), example.replace(transform=None)
-        self._adapter = None
-        if adaptation is not None:
-            like = jax.eval_shape(
-                lambda chain: adapter_of(self._start(np.sum, chain)[1]), Chain(zeros, 0.0, zeros)
-            )
-            self._adapter = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
-        # The model is traced and differentiated once, for both programs.
-        self._scores = traced(lambda c, w: c.scores(self.target, w), bare, zeros)
-        self._programs: dict[Any, Callable] = {}
-        self.prepare(example)
-        self._standardize = traced(lambda c, u: c.standardize(self.target, u), bare, zeros)
-        points = np.zeros((_BATCH, len(zeros)))
-        self._score = devices.Threads(Program(self._batch, bare, points, 0, False, effort=1))
+        self._blank = Schedule(
+            0,
+            1,
+            np.zeros(rows),
+            np.zeros(rows),
+            np.zeros((rows, len(zeros))),
+            np.zeros((rows, 2), np.uint32),
+        )
+        self._chunk = Chunk(self.target, example, max_tree_depth, adaptation)
+        self._programs: dict[Any, devices.Threads | devices.Stacked] = {}
+        self._first = self.prepare(example)
 
-    def prepare(self, coordinates: Coordinates, crowd: int = 0) -> Callable:
-        """NUTS for coordinates with these parts. The first call starts to compile it.
+    def prepare(
+        self, coordinates: Coordinates, crowd: int = 0
+    ) -> devices.Threads | devices.Stacked:
+        """The program for coordinates with these parts. The first call starts to compile it.
 
-        An accelerator has another program for a `crowd` of chains, which share their coordinates.
+        An accelerator has another for a `crowd` of chains, which share their coordinates.
         """
         crowd *= devices.on_accelerator()
         if (key := (jax.tree.structure(coordinates), crowd)) not in self._programs:
-            zeros = np.zeros(coordinates.layout.dim)
-            schedule = Plan(coordinates, np.zeros(1)).chunk(0, np.random.default_rng(0))
-            example = (coordinates, Chain(zeros, 0.0, zeros, adapter=self._adapter), schedule)
+            example = (coordinates, 0, self._still, self._blank)
             self._programs[key] = devices.spread(
-                self._chunk, *example, count=crowd or self.chains, shared=min(crowd, 1), effort=1
+                self._chunk, *example, count=crowd or self.chains, shared=2 * bool(crowd), effort=1
             )
         return self._programs[key]
-
-    def _batch(self, coordinates: Coordinates, points: Array, count: Array, is_w: Array) -> Array:
-        def row(point: Array) -> Array:
-            w = jnp.where(is_w, point, self._standardize(coordinates, point))
-            return jnp.hstack(self._scores(coordinates, w))
-
-        if devices.on_accelerator():
-            return devices.map_rows(row, points)
-        empty = jnp.zeros((_BATCH, (len(Scores._fields) - 1) * points.shape[1] + 1))
-        return iterate(lambda i, _: (None, row(points[i])), None, count, empty)[1]
-
-    def _chunk(self, coordinates: Coordinates, chain: Chain, schedule: Schedule) -> tuple:
-        def potential(z: Array) -> Array:
-            w, log_det = coordinates.transform.inverse_and_log_det(z)
-            scores = self._scores(coordinates.replace(transform=None), jax.lax.stop_gradient(w))
-            return -with_jacobian(_with_gradient(w, scores.log_density_w, scores.score_w), log_det)
-
-        return advance_nuts(*self._start(potential, chain), chain, schedule)
 
     def score(self, coordinates: Coordinates, points: np.ndarray, is_w: bool = False) -> Scores:
         """The scores at unconstrained `points`, or at standardized ones if `is_w`."""
         self.gradients += len(points)
-        bare = coordinates.replace(transform=None)
-        batches = np.split(points, range(_BATCH, len(points), _BATCH))
-        calls = [(bare, np.resize(b, (_BATCH, points.shape[1])), len(b), is_w) for b in batches]
-        rows = np.concatenate(self._score(calls), dtype=float)[: len(points)]
-        return Scores._make([*np.split(rows[:, :-1], len(Scores._fields) - 1, 1), rows[:, -1]])
+        # Scores do not depend on the transform, so the first program serves for all.
+        blocks = coordinates.replace(transform=self._example.transform)
+        task, shape = int(Task.SCORE_W if is_w else Task.SCORE_U), self._blank.noise.shape
+        count = max(-(-len(points) // self._rows), min(len(points) // 16, self._first.width), 1)
+        parts = np.array_split(points, count)
+        schedules = [self._blank._replace(count=len(x), noise=np.resize(x, shape)) for x in parts]
+        results = self._first([(blocks, task, self._still, schedule) for schedule in schedules])
+        rows = [scores[: len(x)] for x, (_, (_, scores)) in zip(parts, results)]
+        return scores_of(np.concatenate(rows, dtype=float))
+
+    def _schedule(self, plan: Plan, first: int, rng: np.random.Generator) -> Schedule:
+        """For the chunk that begins at draw `first`."""
+        total, depth = len(plan.log_steps), self._chunk.max_tree_depth
+        count, rows = (
+            min(self._rows, total - first),
+            np.minimum(first + np.arange(self._rows), total - 1),
+        )
+        noise = np.zeros_like(self._blank.noise)
+        rng.standard_normal(out=noise[:count])
+        depth = min(depth, _SHALLOW_DEPTH) if plan.shallow else depth
+        gains = plan.gain / np.sqrt(1 + rows / 4)
+        return Schedule(count, depth, plan.log_steps[rows], gains, noise, seeds(rng, self._rows))
 
     def unconstrain(self, coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
         """The `u` of draws, which may have any leading axes."""
         w = coordinates.unwhiten(z.reshape(-1, z.shape[-1]))[0]
         if not coordinates.blocks:
             return w.reshape(z.shape)
-        parts = np.array_split(w, -(-len(w) // (4 * _BATCH)))
+        parts = np.array_split(w, -(-len(w) // (8 * self._rows)))
         return np.concatenate([self.score(coordinates, x, True).u.copy() for x in parts]).reshape(
             z.shape
         )
@@ -169,16 +145,20 @@ class Sampler:
         with np.errstate(all="ignore"):
             starts = [coordinates.whiten(self.score(coordinates, u)) for coordinates, u in groups]
         chains = [
-            Chain(z, -height, -score, adapter=self._adapter)
+            Chain(z, -height, -score, adapter=self._still.adapter)
             for start in starts
             for z, score, height in zip(*start)
         ]
         program = self.prepare(first_plan, len(plans) * (shared and len(plans) > 4 * self.chains))
         total, whole = len(plans[0].log_steps), None
-        for first in range(0, total, _CHUNK):
-            count = min(_CHUNK, total - first)
-            calls = [(p.coordinates, c, p.chunk(first, rng)) for p, c in zip(plans, chains)]
-            chains, parts = zip(*program(calls))
+        for first in range(0, total, self._rows):
+            count = min(self._rows, total - first)
+            calls = [
+                (p.coordinates, int(Task.DRAW), c, self._schedule(p, first, rng))
+                for p, c in zip(plans, chains)
+            ]
+            results = program(calls)
+            chains, parts = [chain for chain, _ in results], [rows for _, (rows, _) in results]
             if whole is None:
                 whole = np.empty((len(plans), total, parts[0].shape[1]), parts[0].dtype)
             whole[:, first : first + count] = [part[:count] for part in parts]
@@ -190,12 +170,3 @@ class Sampler:
     def run(self, rng: np.random.Generator, plans: list[Plan], positions: np.ndarray) -> Draws:
         """The whole of a `stream`."""
         return deque(self.stream(rng, plans, positions), 1)[0]
-
-
-@jax.custom_jvp
-def _with_gradient(w: Array, value: Array, gradient: Array) -> Array:
-    """`value`, as a function of `w` whose `gradient` is known."""
-    return value
-
-
-_with_gradient.defjvps(lambda change, _, w, value, gradient: (gradient * change).sum(), None, None)

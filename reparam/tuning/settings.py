@@ -15,12 +15,16 @@ class Settings(NamedTuple):
     solo_gain: float = 1.5
     # Windows with shared coordinates.
     shared_windows: tuple[int, ...] = (30, 50, 100, 150)
+    # The last is left out if the Fisher divergence per dimension is already below this.
+    close_misfit: float = 0.02
     most_extra_shared: int = 3
     shared_gain: float = 0.7
     # The step size settles, and then these multiples of it take turns.
     settling_draws: int = 25
     ladder_draws: int = 150
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
+    # What a kept draw's share of compiling and tuning costs, in gradients.
+    overhead: float = 15.0
     # Coordinates that were tuned before get such windows, until the chains have settled.
     resuming_draws: int = 40
     most_resuming_windows: int = 10

@@ -59,13 +59,19 @@ def _is_slow(state: TuningState) -> bool:
     return bool(draws.n_steps.mean() > 2 * expected or draws.diverging.mean() > 0.01)
 
 
+def _is_close(state: TuningState) -> bool:
+    """Whether the posterior is so nearly normal that a better fit would gain nothing."""
+    return state.fit.misfit < state.settings.close_misfit * state.dim and not _is_slow(state)
+
+
 def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
     """Fit shared coordinates to ever longer windows."""
-    lengths = state.settings.shared_windows
-    for i, length in enumerate(lengths, 1):
-        state = _refit(sampler, state, _pooled(state, 1, skip=0.3), margins=i == len(lengths))
+    *early, last = state.settings.shared_windows
+    for length in early:
+        state = _refit(sampler, state, _pooled(state, 1, skip=0.3), margins=False)
         state = window(sampler, state, length)
-    return state
+    state = _refit(sampler, state, _pooled(state, 1, skip=0.1), margins=True)
+    return state if _is_close(state) else refine(sampler, window(sampler, state, last))
 
 
 def refine(sampler: Sampler, state: TuningState) -> TuningState:
@@ -113,11 +119,15 @@ def choose_step_size(sampler: Sampler, state: TuningState) -> TuningState:
     draws = sampler.run(rng, plans, state.positions)
     u = sampler.unconstrain(state.coordinates, draws.z[:, ::-10][:, ::-1])
     windows = (Window(draws, u),)
-    return state._replace(positions=u[:, -1], windows=windows, step_size=choose_step(draws))
+    return state._replace(
+        positions=u[:, -1],
+        windows=windows,
+        step_size=choose_step(state.settings, draws, normal=_is_close(state)),
+    )
 
 
 STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
-    arrive, fit_windows, refine, add_flow, choose_step_size, search_modes,
+    arrive, fit_windows, add_flow, choose_step_size, search_modes,
 )  # fmt: skip
 
 

@@ -28,20 +28,23 @@ def _effective_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return distance / (2 - distance)
 
 
-def choose_step(draws: Draws) -> float:
-    """The step size on a ladder with the most effective draws per gradient, among the safe ones."""
+def choose_step(settings: Settings, draws: Draws, *, normal: bool) -> float:
+    """The step size on a ladder with the most effective draws for the work, among the safe ones.
+
+    Unless the posterior is nearly `normal`, a long step sticks in tails that a ladder never sees.
+    """
     before, after = draws.z[:, :-1], draws.z[:, 1:]
-    size, cost = draws.step_size[:, 1:], draws.n_steps[:, 1:]
+    size, cost = draws.step_size[:, 1:], draws.n_steps[:, 1:] + settings.overhead
     diverging, accepted = draws.diverging[:, 1:], draws.acceptance_rate[:, 1:]
     rungs = np.unique(size)
     best, choice = 0.0, 0.8 * rungs[0]
     for rung in rungs:
         rows = size == rung
         x, y = before[rows], after[rows]
-        # Long paths flatter the means, so the second moments must keep up.
-        means, squares = _effective_share(x, y), _effective_share(x**2, y**2)
-        share = min(1 / np.mean(1 / (means + 1e-9)), 5 / np.mean(1 / (squares + 1e-9)))
-        if diverging[rows].any() or accepted[rows].mean() < 0.65:
+        # The worst elements count most. Long paths flatter the means, so the squares must keep up.
+        means, squares = _effective_share(x, y) + 1e-9, _effective_share(x**2, y**2) + 1e-9
+        share = min(np.mean(means**-4) ** -0.25, 9 / np.mean(1 / squares))
+        if diverging[rows].any() or accepted[rows].mean() < (0.65 if normal else 0.76):
             break
         if share / cost[rows].mean() > 1.03 * best:
             best, choice = share / cost[rows].mean(), rung
