@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from numpyro.distributions import Levy
 
+from reparam.programs import Effort
 from reparam.pytree import Array, is_array, is_traced
 
 _LIBRARIES = ("reparam", "numpyro", "builtins")
@@ -40,7 +41,7 @@ def _call(fn: Callable, args: tuple) -> Any:
 
 
 # One unoptimized program compiles in about the time of two eager operations.
-quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+quick_jit = partial(jax.jit, compiler_options=dict(Effort.NONE.value))
 _program = quick_jit(_call, static_argnums=0)
 
 

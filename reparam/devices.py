@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reparam.errors import ReparamError
-from reparam.programs import Program
+from reparam.programs import Effort, Program
 
 _ROWS_AT_ONCE = 256
 
@@ -52,7 +52,7 @@ class Stacked:
     """
 
     def __init__(
-        self, fn: Callable, example: tuple, devices: list, each: int, shared: int, effort: Any
+        self, fn: Callable, example: tuple, devices: list, each: int, shared: int, effort: Effort
     ) -> None:
         self.width, self._shared = each * len(devices), shared
         self._types = jax.tree.map(jax.typeof, example)
@@ -114,11 +114,11 @@ def _require_agreement(calls: Sequence[tuple]) -> None:
 
 
 def spread(
-    fn: Callable, *example: Any, count: int = 1, shared: int = 0, effort: int | None = None
+    fn: Callable, *example: Any, count: int = 1, shared: int = 0, effort: Effort = Effort.FULL
 ) -> Threads | Stacked:
     """Start compiling `fn` for lists of about `count` calls, with arguments like `example`.
 
-    `shared` is as in `Stacked`, and `effort` as in `Program`.
+    `shared` is as in `Stacked`.
     """
     chosen = jax.config.values["jax_default_device"]
     if not on_accelerator() and (chosen is not None or jax.process_count() == 1):

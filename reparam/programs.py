@@ -7,6 +7,7 @@ reads, globals included, and other data of the same shapes compile nothing.
 import hashlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Var
+
+from reparam.rerolling import rerolled
 
 # A call of `nuts` makes about five.
 _KEPT_PROGRAMS = 32
@@ -28,30 +31,45 @@ def _is_datum(atom: Any) -> bool:
     return not size.ndim and size == size and size not in np.array(_STRUCTURAL, size.dtype)
 
 
-def traced(fn: Callable, *example: Any) -> Callable:
+class Replay:
     """`fn`, run once and then replayed, for arguments shaped like `example`.
 
     JAX would write scalars such as `y.mean()` into the code. Here they become arrays.
     """
-    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
-    jaxpr, tree = closed.jaxpr, jax.tree.structure(shapes)
-    scalars: dict[tuple, Var] = {}
 
-    def lifted(atom: Any) -> Any:
-        if not _is_datum(atom):
-            return atom
-        return scalars.setdefault((float(atom.val), atom.aval), Var(atom.aval))
+    def __init__(self, fn: Callable, *example: Any) -> None:
+        closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
+        closed = rerolled(closed)
+        scalars: dict[tuple, Var] = {}
 
-    eqns = [eqn.replace(invars=list(map(lifted, eqn.invars))) for eqn in jaxpr.eqns]
-    opened = jaxpr.replace(invars=[*jaxpr.invars, *scalars.values()], eqns=eqns)
-    arrays = [np.full(1, value, aval.dtype) for value, aval in scalars]
+        def lifted(atom: Any) -> Any:
+            if not _is_datum(atom):
+                return atom
+            return scalars.setdefault((float(atom.val), atom.aval), Var(atom.aval))
 
-    def replay(*args: Any) -> Any:
-        values = [jax.lax.reshape(array, ()) for array in arrays]
-        leaves = jax.core.eval_jaxpr(opened, closed.consts, *jax.tree.leaves(args), *values)
-        return jax.tree.unflatten(tree, leaves)
+        eqns = [eqn.replace(invars=list(map(lifted, eqn.invars))) for eqn in closed.jaxpr.eqns]
+        self.jaxpr = closed.jaxpr.replace(
+            invars=[*closed.jaxpr.invars, *scalars.values()], eqns=eqns
+        )
+        self._scalars = [np.full(1, value, aval.dtype) for value, aval in scalars]
+        self._constants, self._tree = closed.consts, jax.tree.structure(shapes)
 
-    return replay
+    def __call__(self, *arguments: Any) -> Any:
+        inputs = jax.tree.leaves(arguments) + [jax.lax.reshape(x, ()) for x in self._scalars]
+        return jax.tree.unflatten(
+            self._tree, jax.core.eval_jaxpr(self.jaxpr, self._constants, *inputs)
+        )
+
+
+class Effort(Enum):
+    """How hard XLA tries, by its options. Each compiles faster than the one before."""
+
+    FULL = ()
+    LESS = (("xla_backend_optimization_level", 1),)
+    # Each operation in a loop then costs a call, which only an inner loop makes dear.
+    UNFUSED_LOOPS = (*LESS, ("xla_disable_hlo_passes", "small-while-loop-hoisting"))
+    # This runs about five times slower.
+    NONE = (("xla_backend_optimization_level", 0),)
 
 
 @lru_cache(_KEPT_PROGRAMS)
@@ -62,10 +80,10 @@ def _shelf(*key: Any) -> list[Future]:
 class Program:
     """`fn`, traced now and compiled in the background, for arguments shaped like `example`.
 
-    `effort` is XLA's optimization level: 0 compiles fastest. Any thread may call the result.
+    Any thread may call it.
     """
 
-    def __init__(self, fn: Callable, *example: Any, effort: int | None = None) -> None:
+    def __init__(self, fn: Callable, *example: Any, effort: Effort = Effort.FULL) -> None:
         self._x64 = jnp.result_type(float) == np.float64
         self._device = jax.config.values["jax_default_device"]
         closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
@@ -82,9 +100,8 @@ class Program:
         # A Python callback is part of the compiled code, and the text holds only its number.
         shelf = [] if "callback" in text else _shelf(digest, effort, self._device)
         if not shelf:
-            options = {} if effort is None else {"xla_backend_optimization_level": effort}
             pool = ThreadPoolExecutor(1)
-            shelf.append(pool.submit(self._in_context, lowered.compile, options))
+            shelf.append(pool.submit(self._in_context, lowered.compile, dict(effort.value)))
             pool.shutdown(wait=False)
         self.compiled = shelf[0]
 
@@ -109,6 +126,6 @@ class Program:
         return jax.tree.map(np.asarray, self.on_device(*arguments))
 
 
-def run_once(fn: Callable, *arguments: Any, effort: int = 0) -> Any:
+def run_once(fn: Callable, *arguments: Any) -> Any:
     """`fn(*arguments)` in NumPy arrays, for work that takes less time than its compilation."""
-    return Program(traced(fn, *arguments), *arguments, effort=effort)(*arguments)
+    return Program(Replay(fn, *arguments), *arguments, effort=Effort.NONE)(*arguments)

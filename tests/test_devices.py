@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from reparam.devices import Spread
+from reparam.devices import spread
 from tests.helpers import assert_mean
 
 
@@ -77,6 +77,6 @@ def test_threads_heed_cpu_affinity():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert Spread(lambda x: x, 0.0).width == 1
+        assert spread(lambda x: x, 0.0).width == 1
     finally:
         os.sched_setaffinity(0, allowed)

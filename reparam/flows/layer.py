@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.concrete import quick_jit
 from reparam.errors import ReparamError, require_counts
 from reparam.pytree import Array, Shape, namespace, static
 from reparam.transforms.base import Transform, VectorTransform
@@ -23,8 +24,8 @@ def pull_back(flow: Transform, draws: Array, scores: Array) -> Pulled:
     return noise, backward((scores, jnp.ones_like(log_det)))[0], -log_det
 
 
-_compiled_pull_back = jax.jit(pull_back)
-_compiled_inverse = jax.jit(lambda layer, y: layer.inverse_and_log_det(y))
+_compiled_pull_back = quick_jit(pull_back)
+_compiled_inverse = quick_jit(lambda layer, y: layer.inverse_and_log_det(y))
 
 
 class Layer(VectorTransform):

@@ -15,6 +15,7 @@ from reparam.flows.direct import ElementwiseAffine
 from reparam.flows.distribution import FlowDistribution, weights_of, with_weights
 from reparam.flows.layer import pull_back
 from reparam.keys import generator
+from reparam.programs import Effort, run_once
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.base import Transform
@@ -68,7 +69,7 @@ def _optimizer(learning_rate: float | Callable) -> tuple[Any, float]:
     return _adam(), -learning_rate
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=dict(Effort.LESS.value))
 def _epoch(
     loss: Callable,
     optimizer: Any,
@@ -117,8 +118,9 @@ def _standardized(flow: Stack, data: np.ndarray) -> Stack:
     for i, layer in enumerate(layers):
         if isinstance(layer, ElementwiseAffine) and not any(map(np.any, weights_of(layer))):
             scale = data.std(0)
-            log_scale = jnp.log(np.where(scale > 0, scale, 1))
-            layers[i] = layer.replace(loc=jnp.asarray(data.mean(0)), log_scale=log_scale)
+            layers[i] = layer.replace(
+                loc=data.mean(0), log_scale=np.log(np.where(scale > 0, scale, 1))
+            )
         if hasattr(layer, "dim"):
             break
         data = np.asarray(layer(data))
@@ -149,7 +151,7 @@ def _train(
     test_set = tuple(array[test] for array in arrays)
     best = flow = _standardized(flow, arrays[0][train])
     optimizer, rate = _optimizer(learning_rate) if optimizer is None else (optimizer, 1.0)
-    state = optimizer.init(weights_of(flow))
+    state = run_once(optimizer.init, weights_of(flow))
 
     def run(rate: float) -> tuple[Stack, Any, Array, Array]:
         order = rng.permutation(train)[: len(train) // batch_size * batch_size]

@@ -3,27 +3,23 @@
 import math
 import warnings
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from reparam.devices import Threads, map_rows
 from reparam.inference.arguments import numerical_arguments
+from reparam.inference.batches import EachDraw, Groups
 from reparam.inference.dimensions import Variable, checked, label, own_dims, require_usable
 from reparam.inference.likelihood import find_likelihood
-from reparam.programs import Program, traced
 from reparam.pytree import Array, Shape
 from reparam.target import Target
 from reparam.target.layout import Layout
 from reparam.transforms import supports
 from reparam.transport.coordinates import Coordinates, Transport
 
-Groups = dict[str, dict[str, Array]]
-# How many numbers are in flight at once, and how many go into a pointwise group unasked.
-_BATCH_NUMBERS, _MOST_ROWS = 2**20, 250
-_MOST_POINTWISE = 2**25
+# These groups are kept unasked if each holds no more numbers than this.
+_POINTWISE, _MOST_POINTWISE = ("log_likelihood", "log_prior"), 2**25
 _DATA_GROUPS = ("observed_data", "constant_data")
 
 
@@ -116,7 +112,7 @@ class Converter:
         return plan
 
     def _limit_pointwise(self, count: int) -> None:
-        for group in filter(self.plan.get, ("log_likelihood", "log_prior")):
+        for group in filter(self.plan.get, _POINTWISE):
             numbers = count * sum(math.prod(v.shape) for v in self.plan[group].values())
             if self.pointwise is False or (self.pointwise is None and numbers > _MOST_POINTWISE):
                 self.plan[group] = {}
@@ -143,7 +139,7 @@ class Converter:
             },
             **{
                 group: {n: plain[n]["fn"].log_prob(plain[n]["value"]) for n in plan[group]}
-                for group in ("log_prior", "log_likelihood")
+                for group in _POINTWISE
             },
             "observed_data": {name: trace[name]["value"] for name in plan["observed_data"]},
         }
@@ -158,70 +154,37 @@ class Converter:
         def derive(blocks: Coordinates | None, draw: Any) -> Groups:
             if blocks is None:
                 return self._groups(draw)
-            handler = Transport(blocks, draw).run(self.target.call)
+            handler = Transport(blocks, *draw).run(self.target.call)
             groups = self._groups(handler.values)
             if self.tuned_site:
                 groups["log_jacobian"][self.tuned_site] = handler.log_jacobian
             return groups
 
         sites = self.target.sites
-        numbers = sum(math.prod(site.shape) for site in sites.values())
-        batch = min(max(_BATCH_NUMBERS // max(numbers, 1), 1), _MOST_ROWS)
         example: Any = {
-            name: np.zeros((batch, *sites[name].shape), sites[name].dtype)
+            name: np.zeros(sites[name].shape, sites[name].dtype)
             for name in self.target.names("latent", "discrete")
             if name not in self.summed_out
         }
-        example = example if like is None else np.zeros((batch, like.layout.dim))
-        bare = like and like.replace(transform=None)
-        one = traced(derive, bare, jax.tree.map(lambda x: x[0], example))
-
-        def in_batch(blocks: Coordinates | None, draws: Any) -> tuple[Groups, dict[str, Array]]:
-            groups = map_rows(partial(one, blocks), draws)
-            return groups, {name: x[0] for name, x in groups.pop("observed_data").items()}
-
-        program = Threads(Program(in_batch, bare, example, effort=1))
+        example = example if like is None else (np.zeros(like.layout.dim), np.zeros(()))
+        bare, numbers = like and like.replace(transform=None), self.target.structure.numbers
+        each = EachDraw(derive, bare, example, numbers, constant=["observed_data"])
 
         def convert(draws: Any, stats: dict[str, Array], coordinates: Any = None) -> Any:
             # There may be more draws than were planned for.
             self._limit_pointwise(math.prod(jax.tree.leaves(draws)[0].shape[:2]))
-            groups = self._in_batches(program, draws, batch, coordinates)
+            if coordinates is None:
+                groups = each(None, draws)
+            else:
+                without = [group for group in _POINTWISE if not self.plan[group]]
+                groups = each(
+                    coordinates.replace(transform=None), draws, coordinates.unwhiten, without
+                )
             if self.tuned_site:
                 groups["coordinates"][self.tuned_site] = draws
             return self._tree(groups | {"sample_stats": stats})
 
         return convert
-
-    def _in_batches(
-        self, program: Threads, draws: Any, batch: int, coordinates: Coordinates | None
-    ) -> Groups:
-        lead = jax.tree.leaves(draws)[0].shape[:2]
-        total, groups = math.prod(lead), {}
-        flat = jax.tree.map(lambda x: np.asarray(x).reshape(total, *x.shape[2:]), draws)
-        bare, log_det = coordinates and coordinates.replace(transform=None), np.zeros(total)
-
-        def call(rows: np.ndarray) -> tuple:
-            part = jax.tree.map(lambda x: x[rows], flat)
-            if coordinates is not None:
-                part, log_det[rows] = coordinates.unwhiten(part)
-            return bare, part
-
-        batches = np.minimum(np.arange(-(-total // batch) * batch), total - 1).reshape(-1, batch)
-        for wave in np.split(batches, range(program.width, len(batches), program.width)):
-            results = program(list(map(call, wave)))
-            for rows, (part, _) in zip(wave, results):
-                part = {
-                    g: own if self.plan[g] or g == "log_jacobian" else {} for g, own in part.items()
-                }
-                groups = groups or jax.tree.map(
-                    lambda x: np.empty((total, *x.shape[1:]), x.dtype), part
-                )
-                for whole, piece in zip(jax.tree.leaves(groups), jax.tree.leaves(part)):
-                    whole[rows[0] : rows[-1] + 1] = piece[: total - rows[0]]
-        if self.tuned_site:
-            groups["log_jacobian"][self.tuned_site] += log_det
-        by_chain = jax.tree.map(lambda x: x.reshape(*lead, *x.shape[1:]), groups)
-        return by_chain | {"observed_data": results[0][1]}
 
     def _tree(self, groups: Groups) -> Any:
         import xarray

@@ -12,7 +12,7 @@ from reparam.errors import ReparamError
 from reparam.indices import element_name, spaced
 from reparam.inference.dimensions import label
 from reparam.model.sites import OneSiteModel, RoundTrips
-from reparam.programs import Program, traced
+from reparam.programs import Effort, Program, Replay
 from reparam.pytree import Array
 from reparam.target import Target
 
@@ -36,12 +36,12 @@ class RoundTripCheck:
         layout = target.layout
         self._size = max(min(_MOST_DRAWS, _MOST_NUMBERS // layout.dim), 20)
         u = np.zeros((self._size, layout.dim))
-        returned = traced(self._returned, u[0])
+        returned = Replay(self._returned, u[0])
         if self.owners:
             latents = {s.name: np.zeros((len(u), *s.shape)) for s in layout.slots}
-            unconstrain = traced(target.unconstrain, {n: x[0] for n, x in latents.items()})
-            self._unconstrain = Program(partial(map_rows, unconstrain), latents, effort=0)
-            self._return = Program(partial(map_rows, returned), u, effort=0)
+            unconstrain = Replay(target.unconstrain, {n: x[0] for n, x in latents.items()})
+            self._unconstrain = Program(partial(map_rows, unconstrain), latents, effort=Effort.NONE)
+            self._return = Program(partial(map_rows, returned), u, effort=Effort.NONE)
 
     def _returned(self, u: Array) -> dict[str, Array]:
         """Where each new site's part of `u` comes back."""

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from reparam.model.jacobian import with_jacobian
-from reparam.programs import traced
+from reparam.programs import Replay
 from reparam.pytree import Array
+from reparam.rerolling import uses
 from reparam.sampler.driver import Adaptation, Chain, Draws, Schedule, follow, iterate
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates, Scores
@@ -52,8 +53,9 @@ class Chunk:
     ) -> None:
         self.max_tree_depth, self.adaptation = max_tree_depth, adaptation
         inputs = example.replace(transform=None), np.zeros(example.layout.dim)
-        self._scores = traced(lambda blocks, w: blocks.scores(target, w), *inputs)
-        self._standardize = traced(lambda blocks, u: blocks.standardize(target, u), *inputs)
+        self._scores = Replay(lambda blocks, w: blocks.scores(target, w), *inputs)
+        self._standardize = Replay(lambda blocks, u: blocks.standardize(target, u), *inputs)
+        self.has_loops = uses(self._scores.jaxpr, "scan", "while")
 
     def __call__(
         self, coordinates: Coordinates, task: Array, chain: Chain, schedule: Schedule

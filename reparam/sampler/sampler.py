@@ -13,7 +13,7 @@ import numpy as np
 
 from reparam import devices
 from reparam.keys import seeds
-from reparam.programs import run_once
+from reparam.programs import Effort, run_once
 from reparam.sampler.chunks import Chunk, Task, scores_of
 from reparam.sampler.driver import Adaptation, Chain, Draws, Schedule
 from reparam.target import Target
@@ -79,8 +79,16 @@ class Sampler:
         crowd *= devices.on_accelerator()
         if (key := (jax.tree.structure(coordinates), crowd)) not in self._programs:
             example = (coordinates, 0, self._still, self._blank)
+            loops = self._chunk.has_loops or not all(
+                x.in_numpy for x in coordinates.transform.layers
+            )
+            effort = Effort.LESS if loops else Effort.UNFUSED_LOOPS
             self._programs[key] = devices.spread(
-                self._chunk, *example, count=crowd or self.chains, shared=2 * bool(crowd), effort=1
+                self._chunk,
+                *example,
+                count=crowd or self.chains,
+                shared=2 * bool(crowd),
+                effort=effort,
             )
         return self._programs[key]
 

@@ -8,27 +8,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import partial_eval
 from numpyro.ops.provenance import track_deps_jaxpr
 
 from reparam.programs import run_once
 from reparam.pytree import Array
+from reparam.rerolling import uses
 
 
 def _is_real_array(x: Array) -> bool:
     return x.size > 1 and jnp.issubdtype(x.dtype, jnp.floating)
 
 
-def _has_control_flow(jaxpr: Any) -> bool:
-    return any(
-        eqn.primitive.name in ("scan", "while", "cond", "remat2")
-        or any(map(_has_control_flow, jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
-    )
-
-
-class Program:
+class Dependencies:
     """`fn(latents)`, traced once for latents of these shapes.
 
     `outputs` is the result with a number in place of each array. The methods take such numbers.
@@ -44,7 +37,7 @@ class Program:
         whole = SimpleNamespace(invars=inputs, eqns=jaxpr.eqns, outvars=jaxpr.outvars)
         self._bounds = track_deps_jaxpr(whole, data + sources)
         # Pruning takes a pass over the whole program, and only control flow makes it needed.
-        self._is_exact = not _has_control_flow(jaxpr)
+        self._is_exact = not uses(jaxpr, "scan", "while", "cond", "remat2")
         self.outputs = jax.tree.unflatten(jax.tree.structure(shapes), range(len(self._bounds)))
 
     def may_depend_on(self, outputs: Any) -> frozenset[str]:

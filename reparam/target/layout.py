@@ -1,6 +1,7 @@
 """One real vector for all of a model's continuous latents."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +9,20 @@ import numpy as np
 from reparam.densities.law import site_of
 from reparam.errors import ReparamError
 from reparam.model.internals import Message
-from reparam.pytree import Array, Record, Shape, static
+from reparam.pytree import Array, Record, Shape, namespace, static
 from reparam.target.structure import Structure
 from reparam.transforms.base import as_float
 from reparam.transforms.unconstrain import free_map
+
+
+def split(vector: Array, shapes: dict[Any, Shape]) -> dict[Any, Array]:
+    """Consecutive parts of the last axis, in these shapes."""
+    # Unlike slices, this has a gradient whose cost does not grow with the number of parts.
+    parts = namespace(vector).split(vector, np.cumsum([*map(math.prod, shapes.values())])[:-1], -1)
+    return {
+        name: part.reshape(vector.shape[:-1] + shape)
+        for (name, shape), part in zip(shapes.items(), parts)
+    }
 
 
 class Slot(Record, tag="Slot"):
@@ -66,13 +77,7 @@ class Layout(Record, tag="Layout"):
 
     def split(self, vector: Array) -> dict[str, Array]:
         """Each site's part of the last axis, in its unconstrained shape."""
-        stops = np.cumsum([slot.size for slot in self.slots])
-        return {
-            slot.name: vector[..., stop - slot.size : stop].reshape(
-                vector.shape[:-1] + slot.free_shape
-            )
-            for slot, stop in zip(self.slots, stops)
-        }
+        return split(vector, {slot.name: slot.free_shape for slot in self.slots})
 
     def join(self, parts: dict[str, Array]) -> Array:
         """The vector with these parts."""

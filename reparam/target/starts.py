@@ -11,7 +11,7 @@ from reparam.devices import map_rows
 from reparam.errors import ReparamError, suggest
 from reparam.keys import from_seed, seeds
 from reparam.model.init import init_to_prior, init_to_value
-from reparam.programs import Program, traced
+from reparam.programs import Effort, Program, Replay
 from reparam.pytree import Array
 from reparam.target.failure import explain_failure
 from reparam.target.target import Target
@@ -84,8 +84,8 @@ class Starts:
             return layout.unconstrain(call.initial_trace(strategy(noise), from_seed(seed)))
 
         example = np.zeros((_BATCH, 2), np.uint32), np.zeros((_BATCH, layout.dim))
-        row = traced(one, tuple(rows[0] for rows in example))
-        return Program(partial(map_rows, row), example, effort=0)
+        row = Replay(one, tuple(rows[0] for rows in example))
+        return Program(partial(map_rows, row), example, effort=Effort.NONE)
 
     @cached_property
     def _prior(self) -> Program:

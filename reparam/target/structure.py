@@ -85,6 +85,11 @@ class Structure(NamedTuple):
         """The sites of these kinds."""
         return [name for name, site in self.sites.items() if site.kind in kinds]
 
+    @property
+    def numbers(self) -> int:
+        """How many the sites' values hold in all."""
+        return sum(math.prod(site.shape) for site in self.sites.values())
+
     def in_run_order(self, values: dict[str, Array], axis: int = 0) -> dict[str, Array]:
         """`values`, turned round along `axis` at the sites of a reverse `scan`.
 

@@ -16,7 +16,7 @@ from reparam.model.handler import Plain
 from reparam.model.internals import Message, only
 from reparam.pytree import Array, is_array, is_traced
 from reparam.target.data import Flaws, find_flaws, require_no_flaws, require_valid_constants
-from reparam.target.dependencies import Program
+from reparam.target.dependencies import Dependencies
 from reparam.target.edits import refresh_edited
 from reparam.target.enumeration import require_summable, summed_out
 from reparam.target.latents import ParameterCheck, SetLatents
@@ -78,7 +78,7 @@ class Target:
             name: jax.ShapeDtypeStruct(self.sites[name].shape, self.sites[name].dtype)
             for name in self.names("latent", "discrete")
         }
-        program = Program(parts, latents)
+        program = Dependencies(parts, latents)
         outputs, flaws = program.outputs
         # Data that were indexed, mapped or scanned are known only once the program runs.
         fixed = jax.tree.map(lambda i: None if program.depends_on(i) else i, flaws)

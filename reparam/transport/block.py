@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,9 @@ Parts = dict[str, np.ndarray]
 class Given(NamedTuple):
     """What a block may use when the model reaches its site."""
 
+    site: str
+    # What blocks keep from one site to the next, during one run.
+    shared: dict[str, Any]
     # The site's prior in its unconstrained coordinate, if that has a location and a scale.
     prior: LocationScale | None
     # The unconstrained value of an earlier site, or of one with no block.
@@ -65,6 +68,15 @@ class Block(Record, ABC):
     @abstractmethod
     def describe(self, structure: Structure, variance: np.ndarray) -> tuple[str, str]:
         """The choice and its reason in plain words, given each element's usual prior variance."""
+
+    @property
+    def sites(self) -> list[str]:
+        """Those that it moves. `site` is the first."""
+        return [self.site]
+
+    def part(self, name: str) -> "Block":
+        """A block that does the same for one of `sites` alone."""
+        return self
 
     def locate(self, draws: Parts) -> Self:
         """The block with what it can take from a few draws of `u`, and no scores."""

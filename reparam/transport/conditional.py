@@ -37,7 +37,9 @@ def _regressors(name: str, structure: Structure, known: Sequence[str]) -> tuple[
         alike = [n for n in known if sites[n].free_shape == site.free_shape]
         neighbours = [n for n in alike if sites[n].frames == site.frames][-_MOST_NEIGHBOURS:]
     room = _MOST_FEATURES
-    for other in sorted(set(known) - set(neighbours), key=lambda n: (sites[n].size, n)):
+    for other in sorted(
+        set(known) - set(neighbours), key=lambda n: (sites[n].size, n not in site.parents, n)
+    ):
         if (room := room - sites[other].size) >= 0:
             features.append(other)
     return features, neighbours

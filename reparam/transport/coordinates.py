@@ -5,7 +5,7 @@ site's support takes `u` to the model's value.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,8 @@ class Transport(SetLatents):
         perturbation: Array | None = None,
     ) -> None:
         super().__init__(coordinates.layout, vector, log_det)
-        self.blocks, self.inverse = coordinates.blocks, inverse
+        self.blocks, self.inverse = coordinates.by_site, inverse
+        self.shared: dict[str, Any] = {}
         self.perturbations = None if perturbation is None else self.layout.split(perturbation)
 
     def _known(self, name: str) -> Array:
@@ -62,7 +63,7 @@ class Transport(SetLatents):
         if prior is not None and not has_plain_prior(site):
             prior = prior._replace(standard=None)
         zeros = 0.0 if self.perturbations is None else at_step(self.perturbations[slot.name])
-        given = Given(prior, self._known, at_step, zeros)
+        given = Given(slot.name, self.shared, prior, self._known, at_step, zeros)
         w = block.standardize(w, given) if self.inverse else w
         return w, block.move(w, given)
 
@@ -93,11 +94,16 @@ class Whitened(NamedTuple):
 
 
 class Coordinates(Record, tag="Coordinates"):
-    """Blocks by site, and the `transform` from `w` to `z`."""
+    """Blocks by their first site, and the `transform` from `w` to `z`."""
 
     layout: Layout
     blocks: dict[str, Block]
     transform: Transform
+
+    @property
+    def by_site(self) -> dict[str, Block]:
+        """The block of each site that has one."""
+        return {name: block for block in self.blocks.values() for name in block.sites}
 
     def at(self, z: Array) -> Transport:
         """The handler that sets a model's latents for `z`."""

@@ -1,6 +1,10 @@
 """Choosing which sites get a block, and of which structure."""
 
+from collections import defaultdict
+from operator import attrgetter
+
 from reparam.target.structure import Structure
+from reparam.transport.alike import Alike
 from reparam.transport.angle import Angle
 from reparam.transport.block import Block
 from reparam.transport.elementwise import Elementwise, PriorFree
@@ -11,6 +15,21 @@ from reparam.transport.sequential import Sequential
 _STRUCTURES: tuple[type[Block], ...] = (Angle, Elementwise, Multivariate, Sequential, PriorFree)
 # A smaller site is cheaper to treat as a global, which the others can depend on.
 _LOCAL_SIZE = 8
+# This many sites share a block if they have one family and shape, and this many if just the family.
+_SAME_SHAPE, _SAME_FAMILY = 6, 12
+
+
+def _alike(names: list[str], structure: Structure) -> dict[str, list[str]]:
+    """Groups of sites, by their first."""
+    left, found = [name for name in names if not structure.sites[name].loop], {}
+    for least, traits in ((_SAME_SHAPE, ("family", "free_shape")), (_SAME_FAMILY, ("family",))):
+        groups = defaultdict(list)
+        for name in left:
+            groups[attrgetter(*traits)(structure.sites[name])].append(name)
+        found |= {group[0]: group for group in groups.values() if len(group) >= least}
+        small = {name for group in groups.values() if len(group) < least for name in group}
+        left = [name for name in left if name in small]
+    return found
 
 
 def plan_blocks(
@@ -34,7 +53,12 @@ def plan_blocks(
             chosen[name] = suited[0]
     # Sites with no block are known from the start, and the others once drawn.
     known, blocks = [name for name in latents if name not in chosen], {}
+    groups = _alike([n for n, kind in chosen.items() if kind is Elementwise], structure)
+    grouped = {name for members in groups.values() for name in members}
     for name, kind in chosen.items():
-        blocks[name] = kind.start(name, structure, known, precision)
-        known += [] if sites[name].loop or sites[name].circular else [name]
+        if name in groups:
+            blocks[name] = Alike.of(groups[name], structure, known, precision)
+        elif name not in grouped:
+            blocks[name] = kind.start(name, structure, known, precision)
+            known += [] if sites[name].loop or sites[name].circular else [name]
     return blocks

@@ -39,12 +39,12 @@ def _why_alone(site: SiteInfo, structure: Structure) -> str:
 
 def _choice(name: str, state: TuningState, structure: Structure) -> tuple[str, str]:
     coordinates, _, scores = state.fit
-    if name not in coordinates.blocks:
+    if name not in coordinates.by_site:
         return "left alone", _why_alone(structure.sites[name], structure)
     if scores is None:
         return "not fitted", "no fit was finite, so this is the starting guess"
     variance = np.median(coordinates.layout.split(scores.variance)[name], 0)
-    return coordinates.blocks[name].describe(structure, variance)
+    return coordinates.by_site[name].part(name).describe(structure, variance)
 
 
 def summarize(state: TuningState, structure: Structure, gradients: int) -> TuningReport:
