@@ -11,8 +11,10 @@ from reparam.diagnostics.compare import compare
 from reparam.errors import ReparamError
 from reparam.families import NonCentered, NormalScore, OffsetMultiplier, register_density
 from reparam.inference.guide import AutoFlow
+from reparam.inference.kernel import NUTS
 from reparam.inference.mode import find_map
 from reparam.inference.nuts import nuts
+from reparam.inference.predict import predict
 from reparam.inference.trees import to_arviz
 from reparam.model.apply import apply
 from reparam.model.explain import explain
@@ -54,14 +56,15 @@ from reparam.tuning.tuned import load
 from reparam.tuning.tuner import tune
 
 __all__ = [
+    "NUTS",
     "Abs", "AdditiveLogRatio", "Affine", "AutoFlow", "Bijection", "BoxCox", "Branches", "Circular",
     "Exp", "IsometricLogRatio", "Joint", "Linear", "Log", "LogCholesky", "Logit", "NonCentered",
     "NormalScore", "OffsetMultiplier", "Ordered", "PartialAutocorrelation", "Power",
     "PrecisionToCovariance", "PrecisionToScale", "Probit", "ReparamError", "Softplus", "Square",
     "Stack", "StickBreaking", "SumToZero", "Transform", "Unconstrain", "VarianceToScale", "apply",
     "audit", "calibrate", "check_transform", "compare", "explain", "find_map", "flows",
-    "init_to_value", "load", "nuts", "pushforward", "register", "register_density", "registered",
-    "to_arviz", "tune",
+    "init_to_value", "load", "nuts", "predict", "pushforward", "register", "register_density",
+    "registered", "to_arviz", "tune",
 ]  # fmt: skip
 
 

@@ -5,11 +5,12 @@ reads, globals included, and other data of the same shapes compile nothing.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +73,55 @@ class Effort(Enum):
     NONE = (("xla_backend_optimization_level", 0),)
 
 
+def _leaves(arguments: tuple, types: list) -> list:
+    return [
+        x if isinstance(x, jax.Array) and x.dtype == like.dtype else np.asarray(x, like.dtype)
+        for x, like in zip(jax.tree.leaves(arguments), types, strict=True)
+    ]
+
+
+class _Lowered(NamedTuple):
+    """`code` takes the `constants` and arrays of these `types`. `tree` is that of its result."""
+
+    code: Any
+    constants: list
+    types: list
+    tree: Any
+    digest: bytes
+    # A Python callback is part of the compiled code, and the digest covers only its number.
+    has_callbacks: bool
+
+
+def _lower(fn: Callable, example: tuple) -> _Lowered:
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
+
+    def program(constants: list, leaves: list) -> list:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+
+    inputs = jax.device_put(list(closed.consts)), _leaves(example, closed.in_avals)
+    code = jax.jit(program, keep_unused=True).lower(*inputs)
+    text = f"{jax.tree.map(jax.typeof, inputs)}{code.as_text()}"
+    digest, tree = hashlib.sha256(text.encode()).digest(), jax.tree.structure(shapes)
+    return _Lowered(code, inputs[0], closed.in_avals, tree, digest, "callback" in text)
+
+
+def fingerprint(fn: Callable, *example: Any) -> bytes:
+    """It changes whenever what `fn` computes, or any of its data, does."""
+    lowered = _lower(Replay(fn, *example), example)
+    digest = hashlib.sha256(lowered.digest)
+    for x in lowered.constants:
+        is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
+    return digest.digest()
+
+
+@contextmanager
+def outside_traces() -> Iterator[None]:
+    """Run programs at once, even while `jit`, `vmap` or `pmap` traces the caller."""
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        yield
+
+
 @lru_cache(_KEPT_PROGRAMS)
 def _shelf(*key: Any) -> list[Future]:
     return []
@@ -86,30 +136,14 @@ class Program:
     def __init__(self, fn: Callable, *example: Any, effort: Effort = Effort.FULL) -> None:
         self._x64 = jnp.result_type(float) == np.float64
         self._device = jax.config.values["jax_default_device"]
-        closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
-        self._tree, self._types = jax.tree.structure(shapes), closed.in_avals
-
-        def program(constants: list, leaves: list) -> list:
-            return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
-
-        self._constants = jax.device_put(list(closed.consts))
-        inputs = (self._constants, self._leaves(example))
-        lowered = jax.jit(program, keep_unused=True).lower(*inputs)
-        text = lowered.as_text()
-        digest = hashlib.sha256(f"{jax.tree.map(jax.typeof, inputs)}{text}".encode()).digest()
-        # A Python callback is part of the compiled code, and the text holds only its number.
-        shelf = [] if "callback" in text else _shelf(digest, effort, self._device)
+        lowered = _lower(fn, example)
+        self._constants, self._types, self._tree = lowered.constants, lowered.types, lowered.tree
+        shelf = [] if lowered.has_callbacks else _shelf(lowered.digest, effort, self._device)
         if not shelf:
             pool = ThreadPoolExecutor(1)
-            shelf.append(pool.submit(self._in_context, lowered.compile, dict(effort.value)))
+            shelf.append(pool.submit(self._in_context, lowered.code.compile, dict(effort.value)))
             pool.shutdown(wait=False)
         self.compiled = shelf[0]
-
-    def _leaves(self, arguments: tuple) -> list:
-        return [
-            x if isinstance(x, jax.Array) and x.dtype == like.dtype else np.asarray(x, like.dtype)
-            for x, like in zip(jax.tree.leaves(arguments), self._types, strict=True)
-        ]
 
     def _in_context(self, work: Callable, *args: Any) -> Any:
         # What a context manager sets does not reach other threads by itself.
@@ -118,7 +152,9 @@ class Program:
 
     def on_device(self, *arguments: Any) -> Any:
         """The result, left where it was computed."""
-        leaves = self._in_context(self.compiled.result(), self._constants, self._leaves(arguments))
+        leaves = self._in_context(
+            self.compiled.result(), self._constants, _leaves(arguments, self._types)
+        )
         return jax.tree.unflatten(self._tree, leaves)
 
     def __call__(self, *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ SOURCES = {p.relative_to(ROOT).as_posix(): ast.parse(p.read_text()) for p in ROO
 # Below `model`, a log-determinant belongs to a distribution. An audit only measures others' terms.
 ABOUT_MODELS = re.compile("model|target|transport|sampler|tuning|inference|diagnostics/(?!audit)")
 # NumPyro spells these with an underscore, and documents them.
-PUBLIC = {"_replace", "_asdict", "_make", "_inverse"}
+PUBLIC = {"_replace", "_asdict", "_make", "_fields", "_inverse"}
 
 
 def mentions(node, pattern):

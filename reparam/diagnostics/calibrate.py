@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.infer import HMC, NUTS, SA, BarkerMH
-from numpyro.primitives import Messenger
 from tqdm.auto import tqdm
 
 from reparam.devices import spread
@@ -19,7 +18,7 @@ from reparam.errors import ReparamError, require_counts, suggest
 from reparam.indices import element_names
 from reparam.inference.trees import guide_draws, in_data_order
 from reparam.keys import from_seed, generator, seeds
-from reparam.model.internals import Message, Outside
+from reparam.model.forward import Forget
 from reparam.pytree import Array
 from reparam.sampler.kernels import run_kernel
 from reparam.tables import Report, Table
@@ -101,27 +100,6 @@ class Calibration(Report):
         return reports.rank_ecdf(
             {name: self.uniforms[name] for name in self._worst_first()[:most]}, title
         )
-
-
-class _Forget(Messenger):
-    """Draws the named sites afresh, also inside `scan` and `cond`."""
-
-    def __init__(self, fn: Callable, names: Sequence[str]) -> None:
-        super().__init__(fn)
-        self.names = names
-
-    def process_message(self, msg: Message) -> None:
-        if msg["type"] == "control_flow":
-            Outside([]).wrap_bodies(msg, lambda body: _Forget(body, self.names))
-        elif msg.get("is_observed") and msg["name"] in self.names:
-            # Data may be longer than its distribution's batch, which then repeats.
-            fn = msg["fn"]
-            batch = jnp.shape(msg["value"])[: jnp.ndim(msg["value"]) - fn.event_dim]
-            msg.update(
-                fn=fn.expand(jnp.broadcast_shapes(batch, fn.batch_shape)),
-                value=None,
-                is_observed=False,
-            )
 
 
 def _data_sites(source: Target, observed: Sequence[str] | None) -> list[str]:
@@ -221,7 +199,7 @@ def calibrate(
 
     def replicate(seed: Array) -> tuple[dict[str, Array], Array, Array]:
         first, second = jax.random.split(from_seed(seed))
-        truth = source.call.under(_Forget, names=data).trace({}, first)
+        truth = source.call.under(Forget, names=data).trace({}, first)
         simulated = source.structure.in_run_order({name: truth[name]["value"] for name in data})
         given = fitted.with_call(fitted.call.under(handlers.condition, data=simulated))
         if guide is None:

@@ -20,7 +20,9 @@ from reparam.transport.coordinates import Coordinates, Transport
 
 # These groups are kept unasked if each holds no more numbers than this.
 _POINTWISE, _MOST_POINTWISE = ("log_likelihood", "log_prior"), 2**25
-_DATA_GROUPS = ("observed_data", "constant_data")
+# The group of the model's own `param` sites, as SVI left them.
+TRAINED_PARAMS = "trained_params"
+_DATA_GROUPS = ("observed_data", "constant_data", TRAINED_PARAMS)
 
 
 class Converter:
@@ -76,11 +78,7 @@ class Converter:
 
     def _plan(self) -> dict[str, dict[str, Variable]]:
         target, plain, sites = self.target, self.target.plain, self.target.sites
-        values = [
-            name
-            for name in target.names("latent", "discrete", "deterministic")
-            if sites[name].kind == "latent" or not self.summed_out & sites[name].inputs
-        ]
+        values = target.structure.with_draws(self.summed_out)
         new = [name for name in values if sites[name].role == "new"]
         # Whatever depends on a latent that was summed out has no one value per draw.
         priors = [
@@ -186,9 +184,24 @@ class Converter:
 
         return convert
 
+    def dataset(self, arrays: dict[str, Array], group: str | None = None) -> Any:
+        """A group of the tree. With no name, its arrays are draws of any sites."""
+        from arviz_base import dict_to_dataset
+
+        plan = self.plan.get(group or "", {})
+        if group is None:
+            plan = {name: self._variable(name) for name in arrays}
+            plan = {name: v for name, v in plan.items() if v.shape == arrays[name].shape[2:]}
+        return dict_to_dataset(
+            {label(name): np.asarray(arrays[name]) for name in (*plan, *arrays) if name in arrays},
+            coords=self.coords,
+            dims={label(name): variable.dims for name, variable in plan.items()},
+            sample_dims=[] if group in _DATA_GROUPS else ["chain", "draw"],
+            check_conventions=False,
+        )
+
     def _tree(self, groups: Groups) -> Any:
         import xarray
-        from arviz_base import dict_to_dataset
 
         groups["unconstrained_posterior"] = {
             name: groups["unconstrained_posterior"].get(name, groups["posterior"][name])
@@ -200,19 +213,8 @@ class Converter:
             for name, x in self.arguments.items()
             if name in self.plan["constant_data"] and not any(_is_same(x, y) for y in observed)
         }
-        datasets = {}
-        for group in (*self.plan, "sample_stats"):
-            plan, arrays = self.plan.get(group, {}), groups[group]
-            order = [name for name in (*plan, *arrays) if name in arrays]
-            if arrays:
-                datasets[group] = dict_to_dataset(
-                    {label(name): np.asarray(arrays[name]) for name in order},
-                    coords=self.coords,
-                    dims={label(n): v.dims for n, v in plan.items()},
-                    sample_dims=[] if group in _DATA_GROUPS else ["chain", "draw"],
-                    check_conventions=False,
-                )
-        tree = xarray.DataTree.from_dict(datasets)
+        names = [group for group in (*self.plan, "sample_stats") if groups[group]]
+        tree = xarray.DataTree.from_dict({name: self.dataset(groups[name], name) for name in names})
         if self.notes:
             tree.attrs["note"] = " ".join(self.notes)
         return tree

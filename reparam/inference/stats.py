@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpyro.infer import NUTS
 
 from reparam.model.internals import max_tree_depth_of
 from reparam.pytree import Array
@@ -37,4 +36,4 @@ def stats_of_mcmc(mcmc: Any) -> dict[str, Array]:
     if "potential_energy" in stats:
         stats["lp"] = -stats.pop("potential_energy")
     kernel = getattr(mcmc.sampler, "inner_kernel", mcmc.sampler)
-    return _with_depth(stats, max_tree_depth_of(kernel) if isinstance(kernel, NUTS) else None)
+    return _with_depth(stats, max_tree_depth_of(kernel))

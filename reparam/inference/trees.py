@@ -5,29 +5,21 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.infer import MCMC, Predictive, init_to_feasible
 from numpyro.infer.autoguide import AutoLaplaceApproximation
-from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError, require_counts
-from reparam.inference.converter import Converter
+from reparam.inference.converter import TRAINED_PARAMS, Converter
+from reparam.inference.kernel import NUTS
 from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of_mcmc
 from reparam.keys import require_key
 from reparam.model.call import Call
-from reparam.model.internals import Message, reruns_model, run_arguments
+from reparam.model.forward import WholeData
+from reparam.model.internals import reruns_model, run_arguments
 from reparam.pytree import Array
 from reparam.target import Target
-
-
-class _WholeData(Messenger):
-    """Turns subsampling off."""
-
-    def process_message(self, msg: Message) -> None:
-        if msg["type"] == "plate":
-            msg["args"], msg["value"] = (msg["args"][0], None), jnp.arange(msg["args"][0])
 
 
 def guide_draws(
@@ -38,7 +30,7 @@ def guide_draws(
         # Called as a function, this guide gives only the mode.
         draws = guide.sample_posterior(key, params, sample_shape=(count,))
         return in_data_order(target, draws, axis=1)
-    predictive = Predictive(_WholeData(guide), params=params, num_samples=count)
+    predictive = Predictive(WholeData(guide), params=params, num_samples=count)
     draws = predictive(key, *target.call.args, **target.call.kwargs)
     return target.structure.in_run_order(draws, axis=1)
 
@@ -92,8 +84,8 @@ def to_arviz(
         if result.last_state is None:
             raise ReparamError("this MCMC has no draws. Call its run method first.")
         target = Target.of(model or result.sampler.model, *run_arguments(result), check_data=False)
-        draws = in_data_order(target, result.get_samples(group_by_chain=True), axis=2)
-        stats = stats_of_mcmc(result)
+        draws, stats, params = result.get_samples(group_by_chain=True), stats_of_mcmc(result), {}
+        draws = draws if isinstance(result.sampler, NUTS) else in_data_order(target, draws, axis=2)
     else:
         params = getattr(result, "params", result)
         if not isinstance(params, dict) or guide is None or not (model or hasattr(guide, "model")):
@@ -104,7 +96,7 @@ def to_arviz(
         require_counts(num_chains=num_chains, num_samples=num_samples)
         require_key(key := jax.random.key(0) if rng_key is None else rng_key)
         call = Call.of(model or guide.model, model_args, model_kwargs)
-        whole = handlers.substitute(_WholeData(call.model), params)
+        whole = handlers.substitute(WholeData(call.model), params)
         target = Target.of(whole, call.args, call.kwargs, check_data=False)
         flat = guide_draws(key, guide, params, target, num_chains * num_samples)
         draws = {
@@ -126,5 +118,7 @@ def to_arviz(
     converter = Converter(target, count, coords, dims, pointwise, discrete=latents)
     convert, maps = converter.compile(), RoundTripCheck(target)
     tree = convert(latents, stats)
+    if own := [name for name in target.structure.params if name in params]:
+        tree[TRAINED_PARAMS] = converter.dataset({n: params[n] for n in own}, TRAINED_PARAMS)
     maps.require(tree)
     return tree

@@ -82,7 +82,10 @@ def run_arguments(mcmc: Any) -> tuple[tuple, dict[str, Any]]:
 
 def max_tree_depth_of(kernel: Any) -> int | None:
     """The limit on a NUTS kernel's trees after warm-up."""
-    depth = getattr(kernel, "_max_tree_depth", None)
+    # Plain HMC has the attribute too, and no trees.
+    depth = (
+        getattr(kernel, "_max_tree_depth", None) if getattr(kernel, "_algo", "") != "HMC" else None
+    )
     return depth[1] if isinstance(depth, tuple) else depth
 
 

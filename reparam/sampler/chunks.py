@@ -14,7 +14,15 @@ from reparam.model.jacobian import with_jacobian
 from reparam.programs import Replay
 from reparam.pytree import Array
 from reparam.rerolling import uses
-from reparam.sampler.driver import Adaptation, Chain, Draws, Schedule, follow, iterate
+from reparam.sampler.driver import (
+    Adaptation,
+    Chain,
+    Draws,
+    Schedule,
+    follow,
+    iterate,
+    with_gradient,
+)
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates, Scores
 
@@ -25,15 +33,6 @@ class Task(IntEnum):
     DRAW = 0
     SCORE_W = 1
     SCORE_U = 2
-
-
-@jax.custom_jvp
-def _with_gradient(w: Array, value: Array, gradient: Array) -> Array:
-    """`value`, as a function of `w` whose `gradient` is known."""
-    return value
-
-
-_with_gradient.defjvps(lambda change, _, w, value, gradient: (gradient * change).sum(), None, None)
 
 
 def scores_of(rows: np.ndarray) -> Scores:
@@ -78,7 +77,7 @@ class Chunk:
                     blocks, jnp.where(task == Task.DRAW, jax.lax.stop_gradient(w), point)
                 )
                 latest[...] = jnp.hstack(scores)
-                density = _with_gradient(w, scores.log_density_w, scores.score_w)
+                density = with_gradient(w, scores.log_density_w, scores.score_w)
                 return -with_jacobian(density, log_det)
 
             chain, made = follow(

@@ -61,6 +61,11 @@ class Draws(NamedTuple):
         return cls(rows[..., : 1 - len(cls._fields)], steps.astype(int), diverging > 0, *others)
 
 
+def _unused_key() -> Array:
+    """NumPyro's adapter splits one, for a search that is turned off."""
+    return tree_key(np.zeros(2, np.uint32))
+
+
 class Adaptation(NamedTuple):
     """NumPyro's own warm-up, of a step size and a diagonal mass matrix."""
 
@@ -72,18 +77,26 @@ class Adaptation(NamedTuple):
 
     def start(self, z: Array) -> tuple:
         """The first `Chain.adapter`."""
-        return 0, self._adapter()[0]((z,), None)
+        return 0, self._adapter()[0]((z,), _unused_key())._replace(rng_key=None)
 
     def update(self, chain: Chain, acceptance_rate: Array) -> tuple:
         """The next one."""
         i, state = chain.adapter
 
         def adapt() -> Any:
-            # It splits a key, for a search that is turned off.
-            keyed = state._replace(rng_key=tree_key(np.zeros(2, np.uint32)))
+            keyed = state._replace(rng_key=_unused_key())
             return self._adapter()[1](i, acceptance_rate, (chain.z,), keyed)._replace(rng_key=None)
 
         return i + 1, jax.lax.cond(i < self.num_warmup, adapt, lambda: state)
+
+
+@jax.custom_jvp
+def with_gradient(w: Array, value: Array, gradient: Array) -> Array:
+    """`value`, as a function of `w` whose `gradient` is known."""
+    return value
+
+
+with_gradient.defjvps(lambda change, _, w, value, gradient: (gradient * change).sum(), None, None)
 
 
 def draw(

@@ -21,12 +21,29 @@ _GIBBS = "sample the model with NumPyro's DiscreteHMCGibbs"
 _ATTEMPTS = 4
 
 
+def _free_axis(structure: Structure) -> int:
+    """The first axis to the left of every plate."""
+    return min((f.dim for site in structure.sites.values() for f in site.frames), default=0) - 1
+
+
+def draw_discrete(key: Array, model: Callable[[], Any], structure: Structure) -> dict[str, Array]:
+    """The discrete latents, from their posterior given the data and the latents that are set."""
+    from numpyro.contrib import funsor
+
+    listed = funsor.config_enumerate(handlers.seed(model, 0))
+    drawn = funsor.infer_discrete(listed, _free_axis(structure), temperature=1, rng_key=key)
+    with only([]):
+        trace = handlers.trace(drawn).get_trace()
+    return {
+        n: trace[n]["value"].reshape(structure.sites[n].shape) for n in structure.names("discrete")
+    }
+
+
 def summed_out(model: Callable[[], Any], structure: Structure) -> tuple[Array, dict[str, Message]]:
     """The log density with the discrete latents summed out, and the trace that lists them."""
     from numpyro.contrib import funsor
 
-    nesting = max((-f.dim for site in structure.sites.values() for f in site.frames), default=0)
-    model = funsor.enum(funsor.config_enumerate(handlers.seed(model, 0)), -nesting - 1)
+    model = funsor.enum(funsor.config_enumerate(handlers.seed(model, 0)), _free_axis(structure))
     with only([]):
         return funsor.log_density(model, (), {}, {})
 

@@ -90,6 +90,14 @@ class Structure(NamedTuple):
         """How many the sites' values hold in all."""
         return sum(math.prod(site.shape) for site in self.sites.values())
 
+    def with_draws(self, summed_out: set[str]) -> list[str]:
+        """The sites that have one value for each draw, once these discrete ones are summed out."""
+        return [
+            name
+            for name in self.names("latent", "discrete", "deterministic")
+            if self.sites[name].kind == "latent" or not summed_out & self.sites[name].inputs
+        ]
+
     def in_run_order(self, values: dict[str, Array], axis: int = 0) -> dict[str, Array]:
         """`values`, turned round along `axis` at the sites of a reverse `scan`.
 

@@ -27,6 +27,10 @@ from reparam.target.structure import SiteInfo, Structure, find_structure
 ENUMERATED = "(enumerated)"
 
 
+def _parameters(site: Message) -> list[Array]:
+    return list(filter(is_array, jax.tree.leaves(site.get("fn"))))
+
+
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -70,15 +74,9 @@ class Target:
                 found = find_flaws(trace[name])
                 require_no_flaws(name, self.sites[name].family, found)
                 flaws[name] = Flaws(*(x if is_traced(x) else None for x in found))
-            arrays = {n: filter(is_array, jax.tree.leaves(trace[n].get("fn"))) for n in self.sites}
-            sites = {n: (list(arrays[n]), trace[n]["value"]) for n in self.sites}
-            return sites, flaws
+            return {n: (_parameters(trace[n]), trace[n]["value"]) for n in self.sites}, flaws
 
-        latents = {
-            name: jax.ShapeDtypeStruct(self.sites[name].shape, self.sites[name].dtype)
-            for name in self.names("latent", "discrete")
-        }
-        program = Dependencies(parts, latents)
+        program = Dependencies(parts, self._latent_shapes)
         outputs, flaws = program.outputs
         # Data that were indexed, mapped or scanned are known only once the program runs.
         fixed = jax.tree.map(lambda i: None if program.depends_on(i) else i, flaws)
@@ -94,6 +92,24 @@ class Target:
                 reads_data=site.kind == "factor" and program.reads_data(fn),
             )
         return Target(self.call, self.structure._replace(sites=sites))
+
+    @property
+    def _latent_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {
+            name: jax.ShapeDtypeStruct(self.sites[name].shape, self.sites[name].dtype)
+            for name in self.names("latent", "discrete")
+        }
+
+    def exact_parents(self) -> dict[str, frozenset[str]]:
+        """Each sample site's. In a `scan`, `SiteInfo.parents` has all that enters the loop."""
+        names = self.names("latent", "discrete", "observed", "factor")
+
+        def parameters(latents: dict[str, Array]) -> dict[str, list]:
+            trace = self.trace(latents)
+            return {name: _parameters(trace[name]) for name in names}
+
+        program = Dependencies(parameters, self._latent_shapes)
+        return {name: program.depends_on(program.outputs[name]) for name in names}
 
     def tree_flatten(self) -> tuple[list, tuple]:
         leaves, tree = jax.tree.flatten((self.call.args, self.call.kwargs))

@@ -139,8 +139,8 @@ class Coordinates(Record, tag="Coordinates"):
 
     def unwhiten(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `w` of each row of `z`, and log|dw/dz|, on the host."""
-        w, total = np.asarray(z, float), np.zeros(len(z))
+        w, log_dets = np.asarray(z, float), [np.zeros(len(z))]
         for layer in reversed(self.transform.layers):
             w, log_det = layer.invert(w)
-            total += log_det
-        return w, total
+            log_dets.append(log_det)
+        return w, np.sum(log_dets, 0)
