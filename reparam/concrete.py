@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import jax
-from numpyro.distributions import Levy
+from numpyro.distributions import Distribution, Levy
 
 from reparam.programs import Effort
-from reparam.pytree import Array, is_array, is_traced
+from reparam.pytree import Array, Record, is_array, is_traced, static
 
 _LIBRARIES = ("reparam", "numpyro", "builtins")
 
@@ -33,11 +33,45 @@ def _is_foreign(node: Any) -> bool:
     return isinstance(node, Levy) or type(node).__module__.partition(".")[0] not in _LIBRARIES
 
 
-def _call(fn: Callable, args: tuple) -> Any:
-    def is_whole(node: Any) -> bool:
-        return isinstance(node, _Whole)
+class _ByName(Record):
+    """A distribution, which NumPyro would flatten in an order that differs between processes.
 
-    return fn(*jax.tree.map(lambda x: x.content if is_whole(x) else x, args, is_leaf=is_whole))
+    The persistent cache could then not find its program again.
+    """
+
+    fields: dict[str, Any]
+    family: Any = static()
+    fixed: Any = static()
+
+
+def _has_unordered_fields(node: Any) -> bool:
+    return getattr(type(node), "tree_flatten", None) is Distribution.tree_flatten
+
+
+def _wrapped(tree: Any) -> Any:
+    def wrap(node: Any) -> Any:
+        if _is_foreign(node) or not _has_unordered_fields(node):
+            return node if is_array(node) else _Whole(node)
+        children, fixed = node.tree_flatten()
+        return _ByName(
+            _wrapped(dict(zip(node.gather_pytree_data_fields(), children))), type(node), fixed
+        )
+
+    return jax.tree.map(wrap, tree, is_leaf=lambda x: _is_foreign(x) or _has_unordered_fields(x))
+
+
+def _unwrapped(tree: Any) -> Any:
+    def unwrap(node: Any) -> Any:
+        if not isinstance(node, _ByName):
+            return node.content if isinstance(node, _Whole) else node
+        children = [node.fields[name] for name in node.family.gather_pytree_data_fields()]
+        return node.family.tree_unflatten(node.fixed, _unwrapped(children))
+
+    return jax.tree.map(unwrap, tree, is_leaf=lambda x: isinstance(x, _Whole | _ByName))
+
+
+def _call(fn: Callable, args: tuple) -> Any:
+    return fn(*_unwrapped(args))
 
 
 # One unoptimized program compiles in about the time of two eager operations.
@@ -57,7 +91,7 @@ def evaluate(fn: Callable, *args: Any) -> Any:
     """
     if is_traced(args):
         return None
-    args = jax.tree.map(lambda x: x if is_array(x) else _Whole(x), args, is_leaf=_is_foreign)
+    args = _wrapped(args)
     with jax.core.eval_context():
         if _needs_tracers(_program.trace(fn, args), args):
             return None

@@ -57,7 +57,13 @@ def _from_3(node: Stored) -> Stored:
     return Stored(node.tag, node.fields | weights)
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(node: Stored) -> Stored:
+    """The layout has the latents' shapes, and no others have to match."""
+    dropped = "shapes" if node.tag == "Tuning" else None
+    return Stored(node.tag, {name: x for name, x in node.fields.items() if name != dropped})
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 
 
 def migrated(node: Stored, version: int) -> Stored:

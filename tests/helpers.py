@@ -1,5 +1,7 @@
 """Small tools that many tests share."""
 
+from contextlib import contextmanager
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -102,3 +104,19 @@ def assert_same_density(model, other, centre=0.0):
     limit = 1e-3 + 1e-5 * np.abs(sizes).max()
     assert np.ptp(values) < limit < 0.1
     assert np.abs(gradients).max() < 10 * limit
+
+
+@contextmanager
+def compilations():
+    """A list that gets the name of each program that is compiled, or read from JAX's cache."""
+    names = []
+
+    def listen(event, duration, fun_name=None, **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -15,9 +15,10 @@ def main():
     import numpy as np
     import numpyro
     import numpyro.distributions as dist
+    from numpyro.infer import MCMC
 
     import reparam
-    from reparam.devices import Spread
+    from reparam import devices
     from tests.helpers import KEY, run_nuts
 
     def counts():
@@ -26,7 +27,10 @@ def main():
         )
 
     model = reparam.apply(counts, {"x": "log"})
-    where = Spread(lambda _: jax.lax.axis_index("calls"), 0)([(0,)] * 4)
+    if not sys.argv[1:]:
+        # One process would share a CPU between threads.
+        devices.on_accelerator = lambda: True
+    where = devices.spread(lambda _: jax.lax.axis_index("calls"), 0)([(0,)] * 4)
     report = reparam.calibrate(KEY, model, num_replications=100, progress_bar=False)
     result = {
         "devices": [int(index) for index in where],
@@ -37,11 +41,14 @@ def main():
     if not sys.argv[1:]:
         mcmc = run_nuts(model, draws=1000, chains=3, method="parallel")
         result["parallel"] = reparam.to_arviz(mcmc)["posterior"]["x"].values.tolist()
+        mcmc = MCMC(reparam.NUTS(model), num_warmup=50, num_samples=1000, num_chains=3)
+        mcmc.run(KEY)
+        result["kernel"] = mcmc.get_samples(group_by_chain=True)["x"].tolist()
         last = jax.devices()[-1]
         with jax.default_device(last):
-            run = Spread(lambda x: x + 1, 0.0)
+            run = devices.spread(lambda x: x + 1, 0.0)
             assert run([(0.0,), (1.0,)]) == [1, 2]
-            (compiled,) = run._compiled.result().runtime_executable().local_devices()
+            (compiled,) = run.program.compiled.result().runtime_executable().local_devices()
             result["default_device"] = compiled.id
             result["nuts_there"] = reparam.nuts(KEY, model, progress_bar=False)["posterior"][
                 "x"

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+import reparam
+from reparam import devices
 from reparam.devices import spread
-from tests.helpers import assert_mean
+from tests.helpers import KEY, assert_mean, schools
 
 
 def run(*argument_lists):
@@ -44,6 +46,8 @@ def test_several_devices():
     check(result)
     assert result["devices"] == [0, 1, 2, 0]
     assert_mean(result["parallel"], 3.0)
+    assert_mean(result["kernel"], 3.0)
+    assert len({chain[0] for chain in result["kernel"]}) == 3
     assert result["default_device"] == 2
     assert_mean(result["nuts_there"], 3.0)
 
@@ -80,3 +84,22 @@ def test_threads_heed_cpu_affinity():
         assert spread(lambda x: x, 0.0).width == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.usefixtures("optimized")
+@pytest.mark.parametrize("chains", [4, pytest.param(200, marks=pytest.mark.slow)])
+def test_one_accelerator_runs_all_chains_as_one_program(chains, monkeypatch):
+    widths, run = [], devices.Stacked.__call__
+
+    def spy(self, calls):
+        widths.append((len(calls), self.width))
+        return run(self, calls)
+
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    monkeypatch.setattr(devices.Stacked, "__call__", spy)
+    tree = reparam.nuts(KEY, schools, num_chains=chains, num_samples=500, progress_bar=False)
+    scale = tree["posterior"]["tau"].values ** -0.5
+    assert (chains, chains) in widths
+    assert tree.attrs["healthy"]
+    assert len(set(scale[:, 0])) == chains
+    assert_mean(scale, 5.420)

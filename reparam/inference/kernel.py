@@ -20,6 +20,7 @@ from reparam.pytree import Array, Record, is_traced, static
 from reparam.sampler.driver import Chain, draw, with_gradient
 from reparam.target import Target
 from reparam.target.layout import split
+from reparam.transforms.base import as_float
 from reparam.transport.coordinates import Coordinates
 from reparam.tuning.tuned import Tuned
 from reparam.tuning.tuner import Tuner, warn_of_modes
@@ -78,12 +79,24 @@ class NUTSState(NamedTuple):
 
 
 class _Tuning(NamedTuple):
-    """What all chains share. Each starts at one row of `u` and `starts`."""
+    """What all chains share. Each starts at one row of `u` and of `starts`."""
 
     coordinates: Packed
     step_size: float
-    u: np.ndarray
+    u: dict[str, Array]
     starts: Chain
+
+
+@jax.jit
+def _first_state(tuning: _Tuning, num_warmup: int, key: Array) -> NUTSState:
+    row = jax.random.key_data(key)[-1] % len(tuning.starts.z)
+    u, (z, height, gradient) = jax.tree.map(lambda x: x[row], (tuning.u, tuning.starts[:3]))
+    zero, count = jnp.zeros(()), jnp.zeros((), int)
+    step_size = zero + tuning.step_size
+    return NUTSState(
+        count, u, height, height, count, zero, zero, count > 0,
+        AdaptState(step_size, step_size, count + num_warmup), key, z, gradient, tuning.coordinates,
+    )  # fmt: skip
 
 
 class NUTS(MCMCKernel):
@@ -159,26 +172,28 @@ class NUTS(MCMCKernel):
         scores = tuner.sampler.score(state.coordinates, state.last_draws)
         z, score, height = state.coordinates.whiten(scores)
         packed = Packed.of(self.tuned.coordinates)
-        self._tuning = _Tuning(packed, state.step_size, scores.u, Chain(z, -height, -score))
+        self._tuning = _Tuning(
+            packed, state.step_size, target.layout.split(scores.u), Chain(z, -height, -score)
+        )
         self._tuned_for = density
 
     def _target_for(self, args: tuple, kwargs: dict[str, Any] | None) -> Target:
         return self._target.with_call(Call(self.model, args, kwargs or {}))
 
     def _start(self, num_warmup: int, key: Array, params: dict[str, Array] | None) -> NUTSState:
-        packed, step_size, u, starts = self._tuning
-        target, row = self._target, jax.random.key_data(key)[-1] % len(u)
-        u, *chain = (jnp.asarray(field)[row] for field in (u, *starts[:3]))
-        if params is not None:
-            coordinates, u = packed.unpacked(), target.layout.join(params)
+        state, target = _first_state(self._tuning, num_warmup, key), self._target
+        if params is None:
+            return state
+
+        @jax.jit
+        def moved(state: NUTSState, params: dict[str, Array]) -> NUTSState:
+            coordinates, u = state.coordinates.unpacked(), as_float(target.layout.join(params))
             z = coordinates.transform(coordinates.standardize(target, u))
-            chain = [z, *jax.value_and_grad(lambda z: -coordinates.log_density(target, z))(z)]
-        (z, height, gradient), zero, count = chain, jnp.zeros(()), jnp.zeros((), int)
-        adapt_state = AdaptState(zero + step_size, zero + step_size, count + num_warmup)
-        return NUTSState(
-            count, target.layout.split(u), height, height, count, zero, zero, count > 0,
-            adapt_state, key, z, gradient, jax.tree.map(jnp.asarray, packed),
-        )  # fmt: skip
+            height, gradient = jax.value_and_grad(lambda z: -coordinates.log_density(target, z))(z)
+            moving = {"position": z, "potential_energy": height, "z_grad": gradient}
+            return state._replace(z=target.layout.split(u), **moving)
+
+        return moved(state, params)
 
     def init(
         self,
@@ -204,7 +219,7 @@ class NUTS(MCMCKernel):
                 )
         start = partial(self._start, num_warmup)
         many = jax.random.key_data(rng_key).ndim > 1
-        return jax.jit(jax.vmap(start) if many else start)(rng_key, init_params)
+        return (jax.vmap(start) if many else start)(rng_key, init_params)
 
     def _adapted(self, state: NUTSState, accepted: Array, diverging: Array) -> AdaptState:
         step_size, tuned, num_warmup = state.adapt_state

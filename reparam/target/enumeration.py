@@ -1,6 +1,7 @@
 """Summing discrete latents out, and refusing a model where that would be wrong."""
 
 import importlib.util
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,9 @@ def draw_discrete(key: Array, model: Callable[[], Any], structure: Structure) ->
 
     listed = funsor.config_enumerate(handlers.seed(model, 0))
     drawn = funsor.infer_discrete(listed, _free_axis(structure), temperature=1, rng_key=key)
-    with only([]):
+    with only([]), warnings.catch_warnings():
+        # funsor asks for this whatever JAX's precision is.
+        warnings.filterwarnings("ignore", "Explicitly requested dtype float64")
         trace = handlers.trace(drawn).get_trace()
     return {
         n: trace[n]["value"].reshape(structure.sites[n].shape) for n in structure.names("discrete")

@@ -7,7 +7,7 @@ from typing import Any
 from reparam import storage
 from reparam.errors import ReparamError
 from reparam.model.call import Call
-from reparam.pytree import Record, Shape, static
+from reparam.pytree import Record, static
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.transported import Transported
@@ -20,7 +20,6 @@ class Tuning(Record, tag="Tuning"):
     coordinates: Coordinates
     report: TuningReport
     name: str = static()
-    shapes: tuple[tuple[str, Shape], ...] = static()
 
 
 class Tuned(Transported):
@@ -39,11 +38,6 @@ class Tuned(Transported):
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
-
-
-def latent_shapes(target: Target) -> dict[str, Shape]:
-    """All that coordinates ask of a model's shapes."""
-    return {name: target.sites[name].shape for name in target.names("latent")}
 
 
 def site_name(target: Target) -> str:
@@ -85,7 +79,8 @@ def load(
     )
     if call.args or call.kwargs or not needs_arguments:
         saved = {slot.name: slot.shape for slot in content.coordinates.layout.slots}
-        now = latent_shapes(Target.of(model, call.args, call.kwargs))
+        target = Target.of(model, call.args, call.kwargs)
+        now = {name: target.sites[name].shape for name in target.names("latent")}
         for name in saved | now:
             if saved.get(name) != now.get(name):
                 then, here = (

@@ -20,7 +20,7 @@ from reparam.tuning.resuming import resume
 from reparam.tuning.settings import Settings
 from reparam.tuning.stages import add_chains, first_coordinates, warm_up
 from reparam.tuning.state import TuningState
-from reparam.tuning.tuned import Tuned, Tuning, latent_shapes, site_name
+from reparam.tuning.tuned import Tuned, Tuning, site_name
 
 
 def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
@@ -74,7 +74,6 @@ class Tuner:
             state.coordinates.replace(transform=state.coordinates.transform.pruned()),
             summarize(state, target.structure, sampler.gradients),
             site_name(target),
-            tuple(latent_shapes(target).items()),
         )
         return Tuned(target.call.model, tuning), state._replace(fit=state.fit._replace(scores=None))
 

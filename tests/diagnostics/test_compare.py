@@ -30,9 +30,8 @@ def test_nuts_is_wrong_under_green_diagnostics(case):
     report = compare(one_site(prior), {"x": transform}, num_samples=2000)
     assert_mean(report.correct["posterior"]["x"], right)
     assert_mean(report.dropped["posterior"]["x"], wrong)
-    assert report.shifts[0].in_sd == pytest.approx(
-        (wrong - right) / float(prior.variance) ** 0.5, abs=0.1
-    )
+    shift, expected = report.shifts[0], (wrong - right) / float(prior.variance) ** 0.5
+    assert shift.in_sd == pytest.approx(expected, abs=4 * shift.in_sd / shift.in_mcse)
     assert report.shifts[0].in_mcse < -10
     assert report.noticed == report.improper == []
     assert "None of the usual diagnostics noticed" in report.verdict

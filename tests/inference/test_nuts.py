@@ -16,7 +16,18 @@ from scipy import stats
 
 import reparam
 from reparam import ReparamError
-from tests.helpers import EFFECTS, KEY, assert_mean, close, logp, run_nuts, run_svi, schools, trace
+from tests.helpers import (
+    EFFECTS,
+    KEY,
+    assert_mean,
+    close,
+    compilations,
+    logp,
+    run_nuts,
+    run_svi,
+    schools,
+    trace,
+)
 
 pytestmark = pytest.mark.usefixtures("optimized")
 
@@ -97,15 +108,10 @@ def test_the_funnel_is_reproducible_and_compiles_once():
         with plate("i", 40):
             sample("x", dist.Normal(0, jnp.exp(v / 2)))
 
-    lowered = []
-
-    def listen(event, duration, fun_name=None, **_):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            lowered.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    tree = nuts(funnel)
-    assert sum("_chunk" in name for name in lowered) == 1
+    with compilations() as compiled:
+        tree = nuts(funnel)
+    # The sampler, the draws from the prior, and the tree.
+    assert 0 < len(compiled) <= 3
     assert_mean(tree["posterior"]["v"] ** 2, 9)
     assert per_gradient(tree, "v") > 0.1
     assert tree.attrs["healthy"]
@@ -329,3 +335,24 @@ def test_a_tuned_model_heeds_a_new_mask():
 
     tuned = reparam.tune(KEY, model, progress_bar=False)
     assert_mean(run_nuts(tuned, np.arange(6) > 0).get_samples()["e"][:, 0], 4)
+
+
+@pytest.mark.slow
+def test_a_funnel_written_as_a_loop(tmp_path):
+    def model():
+        v = sample("v", dist.Normal(0, 3))
+        for i in range(30):
+            sample(f"x_{i}", dist.Normal(i, jnp.exp(v / 2)))
+
+    tuned = reparam.tune(KEY, model, progress_bar=False)
+    assert {choice for _, choice, _ in tuned.report.choices[1:]} == {"non-centered"}
+    tuned.save(tmp_path / "tuned")
+    tree = nuts(reparam.load(tmp_path / "tuned", model))
+    draws = tree["posterior"]
+    assert tree.attrs["healthy"]
+    assert per_gradient(tree, "v") > 0.1
+    assert_mean(draws["v"] ** 2, 9)
+    assert_mean((draws["x_29"] - 29) ** 2 / np.exp(draws["v"]), 1)
+    close(
+        tree["log_prior"]["x_7"], stats.norm.logpdf(draws["x_7"], 7, np.exp(draws["v"] / 2)), 0.01
+    )

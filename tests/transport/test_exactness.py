@@ -279,3 +279,18 @@ def test_prior_draws_and_their_coordinates_agree(model):
     again = Predictive(moved, {"z": prior.pop("z")})(KEY)
     for name in prior.keys() - {"y"}:
         close(again[name], prior[name], 1e-3)
+
+
+def test_alike_sites_share_one_exact_block(x64):
+    def model():
+        scale, level = sample("scale", dist.HalfNormal()), 0.0
+        for i in range(7):
+            level = sample(f"level {i}", dist.Normal(level, scale))
+        for i in range(12):
+            sample(f"rate {i}", dist.Gamma(2, scale).expand([1 + i % 3]))
+        sample("y", dist.Normal(sample("last", dist.Laplace(level, scale))), obs=1.0)
+
+    target, rng = Target.of(model), np.random.default_rng(0)
+    coordinates = random_coordinates(target, rng)
+    assert [len(block.sites) for block in coordinates.blocks.values()] == [7, 12, 1]
+    assert_exact(target, [coordinates], rng)

@@ -20,7 +20,8 @@ def test_the_peak_of_a_quadratic_from_any_distance(seed, dim, log_distance):
             1e-16,
         )
     assert found.converged.all()
-    assert found.height.min() > -0.3
+    # A climb ends when it expects to gain under 0.01, and curvatures differ by a factor of 100.
+    assert found.height.min() > -1
 
 
 def test_each_climb_keeps_to_its_basin_and_backs_away_from_nans():
