@@ -19,6 +19,7 @@ from reparam.indices import element_names
 from reparam.inference.trees import guide_draws, in_data_order
 from reparam.keys import from_seed, generator, seeds
 from reparam.model.forward import Forget
+from reparam.programs import Effort
 from reparam.pytree import Array
 from reparam.sampler.kernels import run_kernel
 from reparam.tables import Report, Table
@@ -158,7 +159,7 @@ def calibrate(
         guide: An autoguide class, to fit by SVI.
         kernel: Otherwise, a function from a model to any of NumPyro's MCMC kernels.
         num_replications: The number of data sets.
-        batch_size: How many are fitted at once.
+        batch_size: How many are fitted at once on an accelerator. A CPU fits one on each core.
         num_draws: The posterior draws among which each true value is ranked.
         num_warmup: The length of the kernel's warm-up.
         thinning: Its steps for each draw.
@@ -227,14 +228,14 @@ def calibrate(
 
     jitter_seed = rng.integers(2**32)
     batch_size = min(batch_size, num_replications)
-    batches = seeds(rng, -(-num_replications // batch_size), batch_size)
-    run = spread(jax.vmap(replicate), batches[0])
-    parts = []
+    calls = [(seed,) for seed in seeds(rng, num_replications)]
+    run = spread(replicate, *calls[0], count=batch_size, effort=Effort.LESS)
+    parts, wave = [], max(batch_size, run.width)
     with tqdm(total=num_replications, desc="calibrating", disable=not progress_bar) as bar:
-        for start in range(0, len(batches), run.width):
-            parts += run([(batch,) for batch in batches[start : start + run.width]])
-            bar.update(min(len(parts) * batch_size, num_replications) - bar.n)
-    counts, failed, diverged = jax.tree.map(lambda *x: np.concatenate(x)[:num_replications], *parts)
+        for start in range(0, num_replications, wave):
+            parts += run(calls[start : start + wave])
+            bar.update(len(parts) - bar.n)
+    counts, failed, diverged = jax.tree.map(lambda *x: np.stack(x), *parts)
 
     rng = np.random.default_rng(jitter_seed)
     ranks, uniforms = {}, {}
