@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from arviz_stats.base import array_stats
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints
 
@@ -70,6 +69,9 @@ def exact_moments(name, posterior, database):
 
 def largest_error(draws, moments):
     """The largest distance from a known moment, in Monte Carlo errors."""
+    # Only here, so that a cold run that needs ArviZ has to import it.
+    from arviz_stats.base import array_stats
+
     errors = []
     for (site, index, power), (value, error) in moments.items():
         x = np.asarray(draws[site], float).reshape(*draws[site].shape[:2], -1)[..., index] ** power

@@ -18,8 +18,9 @@ from jax.extend.core import Literal, Var, jaxprs_in_params
 
 from reparam.pytree import Array
 
-# A program is left alone unless some operation has this many copies. Then fewer will do.
-_MANY_COPIES, _LEAST_COPIES = 12, 3
+# Stacking costs operations too, so a program is left alone unless it would shrink by this factor.
+_LEAST_GAIN = 3
+_LEAST_COPIES, _LONG_SUM = 3, 8
 _SUMS = ("add", "add_any")
 
 
@@ -61,7 +62,7 @@ def _steps(jaxpr: Any) -> list[_Step]:
             terms += shorter[0]
             merged += [*shorter[1], eqn]
             sums[id(eqn.outvars[0])] = terms, merged
-    long = [(terms, merged) for terms, merged in sums.values() if len(terms) >= _MANY_COPIES]
+    long = [(terms, merged) for terms, merged in sums.values() if len(terms) >= _LONG_SUM]
     dropped = {id(eqn) for _, merged in long for eqn in merged[:-1]}
     inputs = {id(merged[-1]): terms for terms, merged in long}
     return [_Step(e, inputs.get(id(e), e.invars)) for e in jaxpr.eqns if id(e) not in dropped]
@@ -173,7 +174,7 @@ def rerolled(closed: Any) -> Any:
     """A closed jaxpr that computes the same, up to the order of its sums."""
     jaxpr = closed.jaxpr
     groups = [] if jaxpr.effects else _groups(jaxpr)
-    if max(map(len, groups), default=0) < _MANY_COPIES:
+    if not groups or len(jaxpr.eqns) < _LEAST_GAIN * len(groups):
         return closed
 
     def run(*inputs: Array) -> list[Array]:

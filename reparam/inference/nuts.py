@@ -1,5 +1,6 @@
 """`nuts`: tune, sample, and say whether the result can be trusted."""
 
+import importlib
 import math
 import warnings
 from collections.abc import Callable
@@ -112,6 +113,8 @@ def nuts(
         site = site_name(target) if tuner.saved is None else tuner.saved.name
         converter = Converter(target, count, coords, dims, pointwise, tuned_site=site)
         convert, maps = converter.compile(tuner.first), RoundTripCheck(target)
+        # This takes half a second, in which the sampler is still compiling.
+        importlib.import_module("arviz_stats.base")
         tuned, state = tuner.run(rng_key)
         bar.set_description("sampling")
         drawing, interrupted = Drawing(tuner.sampler, state, bar), False

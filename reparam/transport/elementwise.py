@@ -24,30 +24,31 @@ class Elementwise(Conditional, tag="Elementwise"):
     def _prior(self, given: Given) -> Any:
         return self.prior(given, LocationScale(0.0, Diagonal(1.0)))
 
-    def _parts(self, given: Given) -> tuple[Array, ...]:
-        prior, on = self._prior(given), self.active > 0
-        mean, precision = self.observed(given)
-        loc, scale = jnp.where(on, prior.loc, 0.0), jnp.where(on, prior.scale.factor, 1.0)
-        return loc, scale, mean, precision * self.active
+    def _parts(self, given: Given, loc: Array, scale: Array) -> tuple[Array, ...]:
+        on, (mean, precision) = self.active > 0, self.observed(given)
+        return jnp.where(on, loc, 0.0), jnp.where(on, scale, 1.0), mean, precision * self.active
 
     def standardize(self, u: Array, given: Given) -> Array:
-        loc, scale, mean, precision = self._parts(given)
+        prior = self._prior(given)
+        loc, scale, mean, precision = self._parts(given, prior.loc, prior.scale.factor)
         shift, spread = update(loc, scale, mean, precision)
         return ((u - loc) / scale - shift) / spread
 
     def move(self, w: Array, given: Given) -> Moved:
         prior, on = self._prior(given), self.active > 0
-        loc, scale, mean, precision = self._parts(given)
+        # Each use of a shared location or scale would otherwise add a sum to the gradient.
+        own_loc, own_scale = (jnp.broadcast_to(x, w.shape) for x in (prior.loc, prior.scale.factor))
+        loc, scale, mean, precision = self._parts(given, own_loc, own_scale)
         shift, spread = update(loc, scale, mean, precision)
         # As a weighted mean, so that a vague prior's far-off location costs no digits.
         u = spread**2 * (loc + precision * scale**2 * mean) + scale * spread * w
-        moved = Moved(u, None, None, prior.scale.factor**2, given.perturbation)
+        moved = Moved(u, None, None, own_scale**2, given.perturbation)
         if prior.standard is None:
             return moved._replace(log_det=jnp.log(scale * spread))
         # The residual never passes through u, where a tiny scale would round it away.
-        alone = (u - prior.loc) / jnp.where(on, 1.0, prior.scale.factor)
+        alone = (u - own_loc) / jnp.where(on, 1.0, own_scale)
         residual = jnp.where(on, shift + spread * w, alone)
-        log_scale = jnp.log(prior.scale.factor)
+        log_scale = jnp.log(own_scale)
         return moved._replace(
             log_det=jnp.log(spread) + jnp.where(on, log_scale, 0.0),
             log_prior=prior.standard.log_prob(residual) - log_scale,
