@@ -26,10 +26,11 @@ _STRUCTURAL = (0.0, 0.5, 1.0, 2.0, np.inf, 2 * np.pi)
 
 
 def _is_datum(atom: Any) -> bool:
-    if not isinstance(atom, Literal) or not jnp.issubdtype(atom.aval.dtype, jnp.floating):
+    aval = atom.aval
+    if not isinstance(atom, Literal) or not jnp.issubdtype(aval.dtype, jnp.floating):
         return False
-    size = np.abs(np.asarray(atom.val, atom.aval.dtype))
-    return not size.ndim and size == size and size not in np.array(_STRUCTURAL, size.dtype)
+    size = np.abs(np.asarray(atom.val, aval.dtype))
+    return not (size.ndim or np.isnan(size) or size in np.array(_STRUCTURAL, size.dtype))
 
 
 class Replay:

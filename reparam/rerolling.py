@@ -5,7 +5,7 @@ Equal operations at the same depth do not depend on each other, and run as one u
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 from types import SimpleNamespace
@@ -116,7 +116,7 @@ class _Run:
             jax.lax.index_in_dim(held.stack, held.row, 0, False) if isinstance(held, _Row) else held
         )
 
-    def stacked(self, atoms: list) -> Array:
+    def stacked(self, atoms: Sequence) -> Array:
         """These values along a new first axis, taken from their stacks all at once."""
         held = list(map(self._held, atoms))
         stacks = {id(x.stack): x.stack for x in held if isinstance(x, _Row)}

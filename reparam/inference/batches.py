@@ -60,7 +60,8 @@ class EachDraw:
 
         `prepare` turns rows of them into rows of `fn`'s argument.
         """
-        lead, groups = jax.tree.leaves(draws)[0].shape[:2], defaultdict(dict)
+        lead = jax.tree.leaves(draws)[0].shape[:2]
+        groups: Groups = defaultdict(dict)
         total, step = math.prod(lead), self._size * self._program.width
         for dtype, shapes in self._shapes.items():
             for (group, name), shape in shapes.items():

@@ -212,8 +212,8 @@ class NUTS(MCMCKernel):
             )
         with outside_traces(), only([]):
             self._tune(call)
-        for name in self._target.names("latent") if init_params is not None else ():
-            if name not in init_params:
+        for name in self._target.names("latent"):
+            if init_params is not None and name not in init_params:
                 raise ReparamError(
                     f"Site {name!r}: init_params lacks it. Give every latent a value."
                 )

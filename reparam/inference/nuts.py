@@ -32,7 +32,7 @@ _STALE_MISFIT = 3.0
 
 def _length_limit(num_samples: int, min_ess: Any, max_samples: int | None) -> int:
     require_counts(num_samples=num_samples)
-    if min_ess is not None and not (isinstance(min_ess, Real) and 0 < min_ess < math.inf):
+    if min_ess is not None and not (isinstance(min_ess, Real) and 0 < float(min_ess) < math.inf):
         raise ReparamError(f"min_ess is {min_ess!r}. Pass a positive number, such as 2000.")
     limit = _MOST_GROWTH * num_samples if max_samples is None else max_samples
     require_counts(max_samples=limit)

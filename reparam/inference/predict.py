@@ -109,10 +109,12 @@ def _is_same(x: np.ndarray, stored: Any) -> bool:
 
 def _inherited(tree: Any, target: Target, kept: list[str], *, same_data: bool) -> tuple[dict, dict]:
     """The tree's `coords` and `dims`. With other data, only the kept latents' labels still hold."""
-    coords, dims = {}, {}
+    coords: dict[str, Any] = {}
+    dims, variables = {}, {**_group(tree, "observed_data"), **_group(tree, "posterior")}
     for name, site in target.sites.items():
-        stored = {**_group(tree, "observed_data"), **_group(tree, "posterior")}.get(label(name))
-        own = [] if stored is None else [dim for dim in stored.dims if dim not in ("chain", "draw")]
+        if (stored := variables.get(label(name))) is None:
+            continue
+        own = [dim for dim in stored.dims if dim not in ("chain", "draw")]
         if own and len(own) == len(site.shape) and not (site.kind == "observed" and site.inputs):
             dims[name] = own
             coords |= {

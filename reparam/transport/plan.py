@@ -21,7 +21,8 @@ _SAME_SHAPE, _SAME_FAMILY = 6, 12
 
 def _alike(names: list[str], structure: Structure) -> dict[str, list[str]]:
     """Groups of sites, by their first."""
-    left, found = [name for name in names if not structure.sites[name].loop], {}
+    left = [name for name in names if not structure.sites[name].loop]
+    found: dict[str, list[str]] = {}
     for least, traits in ((_SAME_SHAPE, ("family", "free_shape")), (_SAME_FAMILY, ("family",))):
         groups = defaultdict(list)
         for name in left:
@@ -52,7 +53,8 @@ def plan_blocks(
         if wanted and site.size and (suited := [s for s in _STRUCTURES if s.suits(site)]):
             chosen[name] = suited[0]
     # Sites with no block are known from the start, and the others once drawn.
-    known, blocks = [name for name in latents if name not in chosen], {}
+    known = [name for name in latents if name not in chosen]
+    blocks: dict[str, Block] = {}
     groups = _alike([n for n, kind in chosen.items() if kind is Elementwise], structure)
     grouped = {name for members in groups.values() for name in members}
     for name, kind in chosen.items():
