@@ -1,7 +1,8 @@
-"""Naming the axes of a tree's variables. ArviZ names those that are left, and makes the labels."""
+"""Naming the axes of a tree's variables. ArviZ makes the labels."""
 
 import difflib
 from collections.abc import Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,10 @@ class Variable(NamedTuple):
     @classmethod
     def of(cls, name: str, shape: Shape, dims: list[str | None]) -> "Variable":
         """With ArviZ's default names where `dims` has none."""
-        from arviz_base import generate_dims_coords
-
-        given = [dim and label(dim) for dim in dims]
-        named, _ = generate_dims_coords(shape, label(name), given, check_conventions=False)
-        return cls(shape, list(map(str, named)))
+        # To import ArviZ for these would keep the sampler from compiling meanwhile.
+        defaults = (f"{label(name)}_dim_{i}" for i in count())
+        given = [*dims, *[None] * len(shape)][: len(shape)]
+        return cls(shape, [label(dim) if dim else next(defaults) for dim in given])
 
 
 def label(name: str) -> str:

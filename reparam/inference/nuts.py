@@ -113,11 +113,12 @@ def nuts(
         site = site_name(target) if tuner.saved is None else tuner.saved.name
         converter = Converter(target, count, coords, dims, pointwise, tuned_site=site)
         convert, maps = converter.compile(tuner.first), RoundTripCheck(target)
-        # This takes half a second, in which the sampler is still compiling.
+        # Those compile while the sampler is traced, and the sampler while ArviZ is imported.
+        sampler = tuner.sampler
         importlib.import_module("arviz_stats.base")
         tuned, state = tuner.run(rng_key)
         bar.set_description("sampling")
-        drawing, interrupted = Drawing(tuner.sampler, state, bar), False
+        drawing, interrupted = Drawing(sampler, state, bar), False
 
         def result() -> tuple[Draws, Any, Worst | None]:
             if (draws := drawing.keep()) is None:
@@ -142,7 +143,7 @@ def nuts(
     verdict = _verdict(health, state, draws, resumed=tuner.saved is not None)
     if interrupted:
         verdict = f"Sampling was interrupted after {draws.z.shape[1]} draws per chain. {verdict}"
-    spent = tuner.sampler.gradients - int(draws.n_steps.sum())
+    spent = sampler.gradients - int(draws.n_steps.sum())
     tree.attrs.update(healthy=int(health.ok), verdict=verdict, interrupted=int(interrupted))
     tree.attrs.update(tuning=repr(tuned), warmup_gradients=spent)
     tree["sample_stats"].attrs["warmup_gradients"] = spent

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -33,7 +34,7 @@ def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
 
 
 class Tuner:
-    """Checks a model and starts to compile its sampler, so the caller may do other work meanwhile.
+    """Checks a model and plans its warm-up.
 
     `saved` is the tuning of a model that has been tuned before, and is not tuned again.
     """
@@ -56,9 +57,15 @@ class Tuner:
             whitening = self.first.transform.holding(self.saved.coordinates.transform)
             self.first = self.saved.coordinates.replace(transform=whitening)
         bar.total += self.settings.planned_draws(tuned=self.saved is not None)
-        starts, chains = Starts(self.target, init_strategy), min(num_chains, self.settings.chains)
-        self.sampler = Sampler(starts, self.first, chains, max_tree_depth, bar.advance)
-        starts.prepare()
+        self._starts = Starts(self.target, init_strategy)
+        self._max_tree_depth, self._bar = max_tree_depth, bar
+        self._starts.prepare()
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """It starts to compile at its first use, so the caller may do other work meanwhile."""
+        chains = min(self.num_chains, self.settings.chains)
+        return Sampler(self._starts, self.first, chains, self._max_tree_depth, self._bar.advance)
 
     def run(self, rng_key: Array) -> tuple[Tuned, TuningState]:
         """The tuned model, and the state with every chain in the posterior."""
