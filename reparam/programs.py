@@ -16,13 +16,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Var
+from jax.interpreters.partial_eval import dce_jaxpr
 
+from reparam.pytree import Array
 from reparam.rerolling import rerolled
 
-# A call of `nuts` makes about five.
+# A call of `nuts` makes three, and a few more for maps, modes or a flow.
 _KEPT_PROGRAMS = 32
 # Left in the code, these let the compiler drop or simplify an operation.
 _STRUCTURAL = (0.0, 0.5, 1.0, 2.0, np.inf, 2 * np.pi)
+_UNUSED = np.zeros((), bool)
 
 
 def _is_datum(atom: Any) -> bool:
@@ -96,12 +99,16 @@ class _Lowered(NamedTuple):
 def _lower(fn: Callable, example: tuple) -> _Lowered:
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
 
-    def program(constants: list, leaves: list) -> list:
+    # JAX 0.12 never frees the code of a program from which it has dropped no argument.
+    def program(constants: list, leaves: list, _unused: Array) -> list:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
 
-    inputs = jax.device_put(list(closed.consts)), _leaves(example, closed.in_avals)
-    code = jax.jit(program, keep_unused=True).lower(*inputs)
-    text = f"{jax.tree.map(jax.typeof, inputs)}{code.as_text()}"
+    inputs = jax.device_put(list(closed.consts)), _leaves(example, closed.in_avals), _UNUSED
+    traced = jax.jit(program).trace(*inputs)
+    code, jaxpr = traced.lower(), traced.jaxpr.jaxpr
+    # The code does not show which arguments were dropped.
+    used = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
+    text = f"{jax.tree.map(jax.typeof, inputs)}{used}{code.as_text()}"
     digest, tree = hashlib.sha256(text.encode()).digest(), jax.tree.structure(shapes)
     return _Lowered(code, inputs[0], closed.in_avals, tree, digest, "callback" in text)
 
@@ -154,7 +161,7 @@ class Program:
     def on_device(self, *arguments: Any) -> Any:
         """The result, left where it was computed."""
         leaves = self._in_context(
-            self.compiled.result(), self._constants, _leaves(arguments, self._types)
+            self.compiled.result(), self._constants, _leaves(arguments, self._types), _UNUSED
         )
         return jax.tree.unflatten(self._tree, leaves)
 

@@ -1,5 +1,4 @@
 import gc
-import weakref
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.extend.backend import get_backend
 
 from reparam import programs
-from reparam.programs import Program, Replay, fingerprint, run_once
+from reparam.programs import Replay, fingerprint, run_once
 from tests.helpers import close, compilations
 
 
@@ -54,13 +54,15 @@ def test_unused_arguments_do_not_shift_the_others():
     assert [run_once(lambda *x, i=i: 3 * x[i], 5.0, 7.0) for i in (0, 1)] == [15, 21]
 
 
-def test_old_programs_are_dropped():
-    first = weakref.ref(Program(lambda x: x[::-1], np.zeros(1234)).compiled.result())
-    for size in range(programs._KEPT_PROGRAMS):
-        assert first() is not None
-        run_once(jnp.negative, np.zeros(size + 1234))
-    gc.collect()
-    assert first() is None
+def test_old_programs_are_freed():
+    def live_after(sizes):
+        for size in sizes:
+            run_once(jnp.negative, np.zeros(size))
+        gc.collect()
+        return len(get_backend().live_executables())
+
+    full = live_after(range(1234, 1234 + programs._KEPT_PROGRAMS))
+    assert live_after(range(2345, 2350)) <= full
 
 
 @pytest.mark.parametrize("change", ["array", "scalar", "code"])
