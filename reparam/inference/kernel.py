@@ -38,12 +38,16 @@ class Packed(Record):
     vector: Array
     tree: Any = static()
     shapes: tuple = static()
+    # The model's fingerprint. As part of the state's type, it keeps `MCMC` from reusing code that
+    # was compiled before a global or an array changed.
+    tuned_for: bytes = static()
 
     @classmethod
-    def of(cls, coordinates: Coordinates) -> "Packed":
+    def of(cls, coordinates: Coordinates, tuned_for: bytes) -> "Packed":
         """The vector of these."""
         leaves, tree = jax.tree.flatten(coordinates)
-        return cls(np.concatenate([*map(np.ravel, leaves)]), tree, tuple(map(np.shape, leaves)))
+        vector = np.concatenate([*map(np.ravel, leaves)])
+        return cls(vector, tree, tuple(map(np.shape, leaves)), tuned_for)
 
     def unpacked(self) -> Coordinates:
         """The coordinates again."""
@@ -85,6 +89,13 @@ class _Tuning(NamedTuple):
     step_size: float
     u: dict[str, Array]
     starts: Chain
+
+
+def _reported(target: Target, u: Array | dict[str, Array]) -> dict[str, Array]:
+    """The model's latent and deterministic sites."""
+    trace = target.trace(target.constrain(u))
+    names = target.structure.with_draws(set(target.names("discrete")))
+    return {name: trace[name]["value"] for name in names}
 
 
 @jax.jit
@@ -152,11 +163,13 @@ class NUTS(MCMCKernel):
         self._tuned_for = b""
 
     def _tune(self, call: Call) -> None:
-        """Unless that was done for this very density. `MCMC` asks once for each chain and run."""
+        """Unless that was done for this very model. `MCMC` asks once for each chain and run."""
         self._target = target = Target.of(self.model, call.args, call.kwargs)
         target.require_exact("reparam.NUTS")
-        density = fingerprint(target.log_density, np.zeros(target.layout.dim))
-        if density == self._tuned_for:
+        digest = fingerprint(
+            lambda u: (target.log_density(u), _reported(target, u)), np.zeros(target.layout.dim)
+        )
+        if digest == self._tuned_for:
             return
         with Progress(total=0, desc="tuning", delay=_SILENCE) as bar:
             tuner = Tuner(call, self.init_strategy, _TUNING_CHAINS, self._max_tree_depth, bar)
@@ -171,11 +184,11 @@ class NUTS(MCMCKernel):
         warn_of_modes(state)
         scores = tuner.sampler.score(state.coordinates, state.last_draws)
         z, score, height = state.coordinates.whiten(scores)
-        packed = Packed.of(self.tuned.coordinates)
+        packed = Packed.of(self.tuned.coordinates, digest)
         self._tuning = _Tuning(
             packed, state.step_size, target.layout.split(scores.u), Chain(z, -height, -score)
         )
-        self._tuned_for = density
+        self._tuned_for = digest
 
     def _target_for(self, args: tuple, kwargs: dict[str, Any] | None) -> Target:
         return self._target.with_call(Call(self.model, args, kwargs or {}))
@@ -246,10 +259,14 @@ class NUTS(MCMCKernel):
             (height, _), gradient = at(jax.lax.stop_gradient(z))
             return with_gradient(z, height, gradient)
 
+        height, gradient = state.potential_energy, state.z_grad
+        if packed.tuned_for != self._tuned_for:
+            # A `post_warmup_state` from other data has energies at which no move would be accepted.
+            (height, _), gradient = at(state.position)
         key, for_noise, for_tree = jax.random.split(state.rng_key, 3)
         chain, made = draw(
             potential,
-            Chain(state.position, state.potential_energy, state.z_grad),
+            Chain(state.position, height, gradient),
             state.adapt_state.step_size,
             jax.random.normal(for_noise, state.position.shape),
             jax.random.key_data(for_tree)[-2:],
@@ -278,14 +295,7 @@ class NUTS(MCMCKernel):
 
     def postprocess_fn(self, model_args: tuple, model_kwargs: dict[str, Any]) -> Callable:
         """The map from a state's `z` to the model's latent and deterministic sites."""
-        target = self._target_for(model_args, model_kwargs)
-        names = target.structure.with_draws(set(target.names("discrete")))
-
-        def values(z: dict[str, Array]) -> dict[str, Array]:
-            trace = target.trace(target.constrain(z))
-            return {name: trace[name]["value"] for name in names}
-
-        return jax.jit(values)
+        return jax.jit(partial(_reported, self._target_for(model_args, model_kwargs)))
 
     def get_diagnostics_str(self, state: NUTSState) -> str:
         """What `MCMC` shows beside its progress bar."""

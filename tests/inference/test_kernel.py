@@ -85,6 +85,40 @@ def test_going_on_from_a_state_and_new_data(tunings):
 
 
 @pytest.mark.slow
+def test_one_mcmc_follows_globals_and_edits():
+    settings, y = {"prior": 0.0, "shift": 0.0}, np.zeros(1)
+
+    def model(y):
+        mu = sample("mu", dist.Normal(settings["prior"], 1))
+        numpyro.deterministic("shifted", mu + settings["shift"])
+        sample("y", dist.Normal(mu, 1), obs=y)
+
+    mcmc = mcmc_of(model, chains=1)
+    for prior, shift, y[0] in (
+        (0.0, 0.0, 0.0),
+        (30.0, 0.0, 0.0),
+        (30.0, 5.0, 0.0),
+        (30.0, 5.0, 8.0),
+    ):
+        settings.update(prior=prior, shift=shift)
+        mcmc.run(KEY, y)
+        assert_mean((mcmc.get_samples()["shifted"] - shift - (prior + y[0]) / 2) ** 2, 0.5)
+
+
+@pytest.mark.slow
+def test_a_state_from_other_data_moves_on():
+    def model(penalty):
+        numpyro.factor("constant", -penalty)
+        sample("x", dist.Normal())
+
+    mcmc = mcmc_of(model, chains=1)
+    mcmc.warmup(KEY, 0.0)
+    mcmc.run(KEY, 3000.0)
+    assert not divergences(mcmc)
+    assert_mean(mcmc.get_samples()["x"] ** 2, 1)
+
+
+@pytest.mark.slow
 def test_a_tuned_model_and_init_params():
     tuned = reparam.tune(KEY, funnel, progress_bar=False)
     kernel, start = reparam.NUTS(tuned), {"v": 1.0, "x": np.arange(5.0)}
