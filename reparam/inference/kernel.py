@@ -133,7 +133,7 @@ class NUTS(MCMCKernel):
 
     def __init__(
         self,
-        model: Callable,
+        model: Callable | None = None,
         *,
         target_accept_prob: float | None = None,
         max_tree_depth: int | tuple[int, int] = 10,
@@ -144,9 +144,11 @@ class NUTS(MCMCKernel):
         for name in sorted(options.keys() - _SUPERSEDED):
             if not (name in ("adapt_step_size", "adapt_mass_matrix") and options[name]):
                 raise ReparamError(
-                    f"reparam.NUTS has no option {name!r}. Remove it, or give the model from "
-                    "reparam.tune to NumPyro's own NUTS."
+                    f"reparam.NUTS has no option {name!r}. Pass a model without it, or give the "
+                    "model from reparam.tune to NumPyro's own NUTS."
                 )
+        if not callable(model):
+            raise ReparamError(f"the model is {model!r}. Pass a NumPyro model.")
         if target_accept_prob is not None and not 0 < target_accept_prob < 1:
             raise ReparamError(f"target_accept_prob is {target_accept_prob}. Pass one in (0, 1).")
         # ArviZ looks for this name.
@@ -156,7 +158,7 @@ class NUTS(MCMCKernel):
         require_counts(max_tree_depth=self._max_tree_depth)
         if tuning_key is not None:
             require_key(tuning_key)
-        self._given, self._tuning_key = Call.of(model).model, tuning_key
+        self._given, self._tuning_key = model, tuning_key
         self.target_accept_prob, self.init_strategy = target_accept_prob, init_strategy
         self.model = model.model if isinstance(model, Tuned) else model
         self.tuned: Tuned | None = None

@@ -28,6 +28,14 @@ class _ArrayObservations(Messenger):
             msg["value"] = jnp.asarray(msg["value"])
 
 
+class _Unseeded(Messenger):
+    """Drops the keys of a model's own `seed`, with which every draw would be the same."""
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] in ("sample", "control_flow"):
+            msg["kwargs"]["rng_key"] = None
+
+
 @dataclass(frozen=True)
 class Call:
     """A model with its arguments."""
@@ -69,13 +77,12 @@ class Call:
 
     def trace(self, values: dict[str, Array], rng_key: Array = 0) -> dict[str, Message]:
         """The trace with these sample sites set, hidden from any active handlers."""
+        model = handlers.substitute(handlers.seed(_Unseeded(self), rng_key), values)
         with only([]):
-            return handlers.trace(
-                handlers.substitute(handlers.seed(self, rng_key), values)
-            ).get_trace()
+            return handlers.trace(model).get_trace()
 
     def initial_trace(self, strategy: Callable, rng_key: Array = 0) -> dict[str, Message]:
         """The same, with the latents set by an init strategy."""
-        model = handlers.substitute(handlers.seed(self, rng_key), substitute_fn=strategy)
+        model = handlers.substitute(handlers.seed(_Unseeded(self), rng_key), substitute_fn=strategy)
         with only([]):
             return handlers.trace(model).get_trace()

@@ -152,6 +152,8 @@ def test_a_reverse_scan_a_moving_bound_and_a_discrete_latent():
 def test_refusals():
     with pytest.raises(ReparamError, match="no option 'adapt_step_size'"):
         reparam.NUTS(funnel, adapt_step_size=False)
+    with pytest.raises(ReparamError, match="no option 'potential_fn'"):
+        reparam.NUTS(potential_fn=jnp.square)
     with pytest.raises(ReparamError, match="target_accept_prob"):
         reparam.NUTS(funnel, target_accept_prob=95)
     with pytest.raises(ReparamError, match="cannot tune on data that jit"):

@@ -162,3 +162,14 @@ def test_a_prior_that_cannot_be_drawn():
         reparam.predict(KEY, model, model_args=(flat,))
     with pytest.warns(UserWarning, match="'x' is drawn without the term 'penalty'"):
         reparam.predict(KEY, model, model_args=(dist.Normal(),))
+
+
+def test_a_seed_inside_the_model_does_not_fix_the_draws():
+    def model():
+        mu = sample("mu", dist.Normal(0, 3))
+        scan(lambda _, y: (None, sample("y", dist.Normal(mu, 2), obs=y)), None, jnp.zeros(2))
+
+    tree = reparam.predict(KEY, numpyro.handlers.seed(model, 0))
+    mu = tree["prior"]["mu"].values
+    assert_mean(mu**2, 9)
+    assert_mean((tree["prior_predictive"]["y"].values[..., 1] - mu) ** 2, 4)

@@ -19,7 +19,10 @@ from tests.helpers import KEY, assert_mean, assert_same_density, logp, one_site,
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_corpus(name):
+@pytest.mark.parametrize(
+    "tolerance", ["float32", pytest.param("float64", marks=pytest.mark.slow)], indirect=True
+)
+def test_corpus(name, tolerance):
     case = CASES[name]
     options = {"reference": case.reference, "to_reference": case.to_reference}
     sound = audit(KEY, case.build(None), **options)
