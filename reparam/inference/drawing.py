@@ -33,7 +33,8 @@ class Drawing:
             self._run = run
             if run.diverging.sum() > most_divergences:
                 break
-        self.positions = self.sampler.unconstrain(self.coordinates, run.z[:, -1])
+        ends = self.sampler.unconstrain(self.coordinates, run.z[:, -1:], self.positions)
+        self.positions = ends[:, 0]
         return bool(run.diverging.sum() <= most_divergences)
 
     def keep(self) -> Draws | None:

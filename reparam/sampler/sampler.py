@@ -118,15 +118,19 @@ class Sampler:
         gains = plan.gain / np.sqrt(1 + rows / 4)
         return Schedule(count, depth, plan.log_steps[rows], gains, noise, seeds(rng, self._rows))
 
-    def unconstrain(self, coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
-        """The `u` of draws, which may have any leading axes."""
-        w = coordinates.unwhiten(z.reshape(-1, z.shape[-1]))[0]
-        if not coordinates.blocks:
-            return w.reshape(z.shape)
-        parts = np.array_split(w, -(-len(w) // (8 * self._rows)))
-        return np.concatenate([self.score(coordinates, x, True).u.copy() for x in parts]).reshape(
-            z.shape
-        )
+    def unconstrain(
+        self, coordinates: Coordinates, z: np.ndarray, starts: np.ndarray
+    ) -> np.ndarray:
+        """The `u` of draws by chain, for chains that began at these unconstrained `starts`."""
+        u = coordinates.unwhiten(z.reshape(-1, z.shape[-1]))[0]
+        if coordinates.blocks:
+            parts = np.array_split(u, -(-len(u) // (8 * self._rows)))
+            u = np.concatenate([self.score(coordinates, w, True).u.copy() for w in parts])
+        u = u.reshape(z.shape)
+        # Rounding can take a draw to where a prior fails, and a chain would never leave a NaN.
+        for chain, i in np.argwhere(~np.isfinite(u).all(-1)):
+            u[chain, i] = u[chain, i - 1] if i else starts[chain]
+        return u
 
     def find_starts(
         self, rng: np.random.Generator, coordinates: Coordinates, count: int

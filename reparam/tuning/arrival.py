@@ -49,7 +49,7 @@ def solo_window(
         for coordinates, log_step in zip(own, np.clip(log_steps, first, 0.0))
     ]
     draws = sampler.run(rng, plans, positions)
-    u = np.array([sampler.unconstrain(coordinates, z) for coordinates, z in zip(own, draws.z)])
+    u = np.concatenate([*map(sampler.unconstrain, own, draws.z[:, None], positions[:, None])])
     fits = [refit(sampler, settings, c, chain[length // 3 :]) for c, chain in zip(own, u)]
     return Window(draws, u), settled(draws), fits
 

@@ -38,7 +38,7 @@ def window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
     gain = state.settings.shared_gain
     plans = [Plan(state.coordinates, np.full(length, step), gain) for step in state.log_steps]
     draws = sampler.run(rng, plans, state.positions)
-    u = sampler.unconstrain(state.coordinates, draws.z)
+    u = sampler.unconstrain(state.coordinates, draws.z, state.positions)
     windows = (*state.windows[-1:], Window(draws, u))
     return state._replace(positions=u[:, -1], log_steps=settled(draws), windows=windows)
 
@@ -117,7 +117,7 @@ def choose_step_size(sampler: Sampler, state: TuningState) -> TuningState:
     center, chains = float(np.median(state.log_steps)), range(len(state.positions))
     plans = [Plan(state.coordinates, ladder(state.settings, center, i)) for i in chains]
     draws = sampler.run(rng, plans, state.positions)
-    u = sampler.unconstrain(state.coordinates, draws.z[:, ::-10][:, ::-1])
+    u = sampler.unconstrain(state.coordinates, draws.z[:, ::-10][:, ::-1], state.positions)
     windows = (Window(draws, u),)
     return state._replace(
         positions=u[:, -1],
@@ -155,5 +155,6 @@ def add_chains(sampler: Sampler, state: TuningState, count: int) -> TuningState:
     plan = Plan(
         state.coordinates, np.full(state.settings.settling_draws, math.log(state.step_size))
     )
-    draws = sampler.run(rng, [plan] * count, np.resize(state.last_draws, (count, state.dim)))
-    return state._replace(positions=sampler.unconstrain(state.coordinates, draws.z[:, -1]))
+    starts = np.resize(state.last_draws, (count, state.dim))
+    ends = sampler.run(rng, [plan] * count, starts).z[:, -1:]
+    return state._replace(positions=sampler.unconstrain(state.coordinates, ends, starts)[:, 0])

@@ -25,3 +25,14 @@ def test_a_tree_of_one_step_scores_each_point_even_beside_a_nan(x64):
     for found in (at_w, at_u):
         for ours, theirs in zip(found.take(rows), expected.take(rows)):
             close(ours, theirs, 1e-9)
+
+
+def test_a_draw_with_no_finite_position_gives_way_to_the_one_before():
+    target = Target.of(schools)
+    coordinates = first_coordinates(target, Settings())
+    sampler = Sampler(Starts(target), coordinates, 2, 10, lambda count: None)
+    z, starts = np.random.default_rng(0).normal(size=(2, 3, 10)), np.ones((2, 10))
+    whole = sampler.unconstrain(coordinates, z, starts)
+    z[0, 1:, 1] = z[1, 0, 1] = np.nan
+    u = sampler.unconstrain(coordinates, z, starts)
+    close(u, [[whole[0, 0]] * 3, [starts[1], *whole[1, 1:]]])
