@@ -55,7 +55,9 @@ def test_to_arviz_refuses_and_keeps_the_draws(model, spec):
     mcmc = run_nuts(apply(model, spec), draws=500)
     with pytest.raises(ReparamError, match=r"Site .?'x'.*fails at the draws") as refusal:
         reparam.to_arviz(mcmc)
-    np.testing.assert_array_equal(refusal.value.tree["posterior"]["x"][0], mcmc.get_samples()["x"])
+    # Two programs compute these, and may differ in the last digit.
+    kept = refusal.value.tree["posterior"]["x"][0]
+    np.testing.assert_allclose(kept, mcmc.get_samples()["x"], rtol=3e-7)
 
 
 @slow

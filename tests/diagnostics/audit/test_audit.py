@@ -23,6 +23,9 @@ from tests.helpers import KEY, assert_mean, assert_same_density, logp, one_site,
     "tolerance", ["float32", pytest.param("float64", marks=pytest.mark.slow)], indirect=True
 )
 def test_corpus(name, tolerance):
+    if jax.config.jax_enable_x64:
+        # JAX would reuse its float32 copies of the corpus's arrays.
+        jax.clear_caches()
     case = CASES[name]
     options = {"reference": case.reference, "to_reference": case.to_reference}
     sound = audit(KEY, case.build(None), **options)
