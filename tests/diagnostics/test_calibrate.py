@@ -50,8 +50,10 @@ def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     (axis,) = report.plot().axes
     at, height = max((line.get_data() for line in axis.lines), key=lambda data: len(data[0]))
     assert axis.get_title() == "x"
-    expected = (report.uniforms["x"][:, None] <= at).mean(0) - at
-    assert np.median(np.abs(height - expected)) < 0.011 < np.median(np.abs(expected))
+    ranks = report.uniforms["x"][:, None]
+    # The arviz-stats for Python 3.11 stretches the axis, so that the highest rank is at 1.
+    expected = np.array([(ranks <= top * at).mean(0) - at for top in (1, ranks.max())])
+    assert np.median(np.abs(height - expected), 1).min() < 0.005 < np.median(np.abs(height))
 
 
 @pytest.mark.parametrize("jacobian", [True, False])
