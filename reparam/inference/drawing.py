@@ -33,8 +33,7 @@ class Drawing:
             self._run = run
             if run.diverging.sum() > most_divergences:
                 break
-        ends = self.sampler.unconstrain(self.coordinates, run.z[:, -1:], self.positions)
-        self.positions = ends[:, 0]
+        self.positions = self.sampler.ends(self.coordinates, run, self.positions)
         return bool(run.diverging.sum() <= most_divergences)
 
     def keep(self) -> Draws | None:

@@ -75,14 +75,15 @@ class Call:
         """The same call, with the model wrapped in a handler."""
         return self.to(handler(self.model, **options))
 
-    def trace(self, values: dict[str, Array], rng_key: Array = 0) -> dict[str, Message]:
-        """The trace with these sample sites set, hidden from any active handlers."""
-        model = handlers.substitute(handlers.seed(_Unseeded(self), rng_key), values)
+    def _trace(self, rng_key: Array, **substitution: Any) -> dict[str, Message]:
+        model = handlers.substitute(handlers.seed(_Unseeded(self), rng_key), **substitution)
         with only([]):
             return handlers.trace(model).get_trace()
 
+    def trace(self, values: dict[str, Array], rng_key: Array = 0) -> dict[str, Message]:
+        """The trace with these sample sites set, hidden from any active handlers."""
+        return self._trace(rng_key, data=values)
+
     def initial_trace(self, strategy: Callable, rng_key: Array = 0) -> dict[str, Message]:
         """The same, with the latents set by an init strategy."""
-        model = handlers.substitute(handlers.seed(_Unseeded(self), rng_key), substitute_fn=strategy)
-        with only([]):
-            return handlers.trace(model).get_trace()
+        return self._trace(rng_key, substitute_fn=strategy)

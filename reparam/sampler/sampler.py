@@ -132,6 +132,10 @@ class Sampler:
             u[chain, i] = u[chain, i - 1] if i else starts[chain]
         return u
 
+    def ends(self, coordinates: Coordinates, draws: Draws, starts: np.ndarray) -> np.ndarray:
+        """The `u` of each chain's last draw."""
+        return self.unconstrain(coordinates, draws.z[:, -1:], starts)[:, 0]
+
     def find_starts(
         self, rng: np.random.Generator, coordinates: Coordinates, count: int
     ) -> np.ndarray:

@@ -60,7 +60,7 @@ def staying(
     log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
     plans = [Plan(shared, log_steps, settings.solo_gain, shallow=True)] * len(trials.u)
     draws = sampler.run(rng, plans, trials.u)
-    ends = sampler.unconstrain(shared, draws.z[:, -1:], trials.u)[:, 0]
+    ends = sampler.ends(shared, draws, trials.u)
     stays = [
         _is_away(z, lp, homes) and not is_rough(sampler, rng, shared, end)
         for z, lp, end in zip(draws.z, draws.lp, ends)

@@ -156,5 +156,5 @@ def add_chains(sampler: Sampler, state: TuningState, count: int) -> TuningState:
         state.coordinates, np.full(state.settings.settling_draws, math.log(state.step_size))
     )
     starts = np.resize(state.last_draws, (count, state.dim))
-    ends = sampler.run(rng, [plan] * count, starts).z[:, -1:]
-    return state._replace(positions=sampler.unconstrain(state.coordinates, ends, starts)[:, 0])
+    draws = sampler.run(rng, [plan] * count, starts)
+    return state._replace(positions=sampler.ends(state.coordinates, draws, starts))

@@ -28,7 +28,8 @@ def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
     """For a tuned model whose coordinates cover all its latents, the plain model's target."""
     if isinstance(tuned := call.model, Tuned):
         plain = Target.of(tuned.model, call.args, call.kwargs)
-        if len({*map(jax.tree.structure, (plain.layout, tuned.coordinates.layout))}) == 1:
+        now, saved = map(jax.tree.structure, (plain.layout, tuned.coordinates.layout))
+        if now == saved:  # type: ignore[operator]
             return plain, tuned.tuning
     return Target.of(call.model, call.args, call.kwargs), None
 
