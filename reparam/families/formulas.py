@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import jax.scipy.special
 import scipy.special
 from jax import random
 from jax.nn import softplus
-from jax.scipy.special import betaln, gammaln
 
 from reparam.pytree import Array, Shape, is_constant
 from reparam.transforms.probit import log_normal
@@ -47,8 +47,13 @@ def _shifted(log_prob: Callable, sample: Callable, parts: Callable) -> FreeFormu
     return FreeFormulas(density, draw)
 
 
+def _special(*shapes: Array) -> Any:
+    """SciPy's functions for constants, since JAX's compile to hundreds of operations each."""
+    return scipy.special if is_constant(shapes) else jax.scipy.special
+
+
 def _log_gamma(t: Array, a: Array) -> Array:
-    return a * t - jnp.exp(t) - gammaln(a)
+    return a * t - jnp.exp(t) - _special(a).gammaln(a)
 
 
 def _draw_log_gamma(key: Array, a: Array, shape: Shape) -> Array:
@@ -59,7 +64,7 @@ def _logit_beta(t: Array, a: Array, b: Array) -> Array:
     # One transcendental serves both tails: softplus(t) = max(t, 0) + log1p(exp(-|t|)).
     right = t > 0
     shared = jnp.log1p(jnp.exp(jnp.where(right, -t, t)))
-    return jnp.where(right, -b * t, a * t) - (a + b) * shared - betaln(a, b)
+    return jnp.where(right, -b * t, a * t) - (a + b) * shared - _special(a, b).betaln(a, b)
 
 
 def _draw_logit_beta(key: Array, a: Array, b: Array, shape: Shape) -> Array:
@@ -91,9 +96,7 @@ def _draw_dirichlet(d: Any, key: Array, shape: Shape) -> Array:
 
 
 def _dirichlet_parts(d: Any, log_parts: Array) -> Array:
-    a = d.concentration
-    # XLA would redo a large constant's normalization in every gradient.
-    log_gamma = scipy.special.gammaln if is_constant(a) else gammaln
+    a, log_gamma = d.concentration, _special(d.concentration).gammaln
     return (a * log_parts).sum(-1) + (log_gamma(a.sum(-1)) - log_gamma(a).sum(-1))
 
 

@@ -49,6 +49,8 @@ def _verdict(health: Health, state: TuningState, draws: Draws, *, resumed: bool)
     verdict = health.verdict
     if resumed and (state.fit.misfit > _STALE_MISFIT * state.dim or state.modes.misplaced):
         verdict += " The saved coordinates do not suit this posterior, so pass the plain model."
+    if state.joint.note and not (state.joint.is_used or health.mixed):
+        verdict += f" {state.joint.note}"
     if (health.unresolved or not health.modes) and draws.z.dtype == np.float32:
         verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
     return verdict
@@ -117,6 +119,8 @@ def nuts(
         sampler = tuner.sampler
         importlib.import_module("arviz_stats.base")
         tuned, state = tuner.run(rng_key)
+        if state.joint.is_used:
+            convert = converter.compile(tuned.coordinates)
         bar.set_description("sampling")
         drawing, interrupted = Drawing(sampler, state, bar), False
 

@@ -13,7 +13,6 @@ import numpy as np
 from reparam.model.jacobian import with_jacobian
 from reparam.programs import Replay
 from reparam.pytree import Array
-from reparam.rerolling import uses
 from reparam.sampler.driver import (
     Adaptation,
     Chain,
@@ -54,7 +53,7 @@ class Chunk:
         inputs = example.replace(transform=None), np.zeros(example.layout.dim)
         self._scores = Replay(lambda blocks, w: blocks.scores(target, w), *inputs)
         self._standardize = Replay(lambda blocks, u: blocks.standardize(target, u), *inputs)
-        self.has_loops = uses(self._scores.jaxpr, "scan", "while")
+        self.jaxpr = self._scores.jaxpr
 
     def __call__(
         self, coordinates: Coordinates, task: Array, chain: Chain, schedule: Schedule

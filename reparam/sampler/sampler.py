@@ -1,7 +1,7 @@
 """Running chains and scoring points, from the host.
 
-The program takes the coordinates as an argument, so a new fit compiles nothing. Adding a flow
-compiles it once more.
+The program takes the coordinates as an argument, so a new fit compiles nothing. A flow, or blocks
+of other shapes, compile it once more.
 """
 
 from collections import deque
@@ -14,15 +14,16 @@ import numpy as np
 from reparam import devices
 from reparam.keys import seeds
 from reparam.programs import Effort, run_once
+from reparam.rerolling import uses
 from reparam.sampler.chunks import Chunk, Task, scores_of
 from reparam.sampler.driver import Adaptation, Chain, Draws, Schedule
 from reparam.target import Target
 from reparam.target.starts import Points, Starts
+from reparam.transforms.base import Transform
 from reparam.transport.coordinates import Coordinates, Scores
 
 # A chunk has as many rows as hold this many numbers, within these limits.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 50_000, (25, 100)
-_SHALLOW_DEPTH = 6
 
 
 class Plan(NamedTuple):
@@ -31,11 +32,20 @@ class Plan(NamedTuple):
     coordinates: Coordinates
     log_steps: np.ndarray
     gain: float = 0.0
-    shallow: bool = False
+    # A limit on the trees, if it is below the sampler's own.
+    depth: float = np.inf
+
+
+class _Compiled(NamedTuple):
+    """For blocks of one shape: the first transform met, and a program for each kind of transform."""
+
+    chunk: Chunk
+    transform: Transform
+    programs: dict[Any, devices.Threads | devices.Stacked]
 
 
 class Sampler:
-    """Runs about `chains` chains, and scores points, in any coordinates shaped like `example`.
+    """Runs about `chains` chains, and scores points. It starts to compile for `example`.
 
     It counts the model's `gradients` that both use, and tells `on_draws` of each chunk. Under an
     `adaptation`, NumPyro chooses the step sizes and the plans give only the number of draws.
@@ -52,7 +62,8 @@ class Sampler:
     ) -> None:
         self.starts, self.chains, self.on_draws, self.gradients = starts, chains, on_draws, 0
         self.target: Target = starts.target
-        self._example, zeros = example, np.zeros(example.layout.dim)
+        self._max_tree_depth, self._adaptation = max_tree_depth, adaptation
+        zeros = np.zeros(example.layout.dim)
         self._rows = rows = int(np.clip(_CHUNK_NUMBERS // len(zeros), *_CHUNK_ROWS))
         self._still = Chain(
             zeros, 0.0, zeros, 0.0, adaptation and run_once(adaptation.start, zeros)
@@ -65,9 +76,19 @@ class Sampler:
             np.zeros((rows, len(zeros))),
             np.zeros((rows, 2), np.uint32),
         )
-        self._chunk = Chunk(self.target, example, max_tree_depth, adaptation)
-        self._programs: dict[Any, devices.Threads | devices.Stacked] = {}
-        self._first = self.prepare(example)
+        self._by_blocks: dict[Any, _Compiled] = {}
+        self.prepare(example)
+
+    def _compiled(self, coordinates: Coordinates) -> _Compiled:
+        leaves, tree = jax.tree.flatten(coordinates.blocks)
+        if (key := (tree, *map(np.shape, leaves))) not in self._by_blocks:
+            chunk = Chunk(self.target, coordinates, self._max_tree_depth, self._adaptation)
+            self._by_blocks[key] = _Compiled(chunk, coordinates.transform, {})
+        return self._by_blocks[key]
+
+    def gradient_program(self, coordinates: Coordinates) -> Any:
+        """The jaxpr of one gradient through these blocks."""
+        return self._compiled(coordinates).chunk.jaxpr
 
     def prepare(
         self, coordinates: Coordinates, crowd: int = 0
@@ -77,44 +98,44 @@ class Sampler:
         An accelerator has another for a `crowd` of chains, which share their coordinates.
         """
         crowd *= devices.on_accelerator()
-        if (key := (jax.tree.structure(coordinates), crowd)) not in self._programs:
+        chunk, _, programs = self._compiled(coordinates)
+        if (key := (jax.tree.structure(coordinates.transform), crowd)) not in programs:
             example = (coordinates, 0, self._still, self._blank)
-            loops = self._chunk.has_loops or not all(
-                x.in_numpy for x in coordinates.transform.layers
-            )
+            layers = coordinates.transform.layers
+            loops = uses(chunk.jaxpr, "scan", "while") or not all(x.in_numpy for x in layers)
             effort = Effort.LESS if loops else Effort.UNFUSED_LOOPS
-            self._programs[key] = devices.spread(
-                self._chunk,
+            programs[key] = devices.spread(
+                chunk,
                 *example,
                 count=crowd or self.chains,
                 shared=2 * bool(crowd),
                 effort=effort,
             )
-        return self._programs[key]
+        return programs[key]
 
     def score(self, coordinates: Coordinates, points: np.ndarray, is_w: bool = False) -> Scores:
         """The scores at unconstrained `points`, or at standardized ones if `is_w`."""
         self.gradients += len(points)
         # Scores do not depend on the transform, so the first program serves for all.
-        blocks = coordinates.replace(transform=self._example.transform)
+        blocks = coordinates.replace(transform=self._compiled(coordinates).transform)
+        program = self.prepare(blocks)
         task, shape = int(Task.SCORE_W if is_w else Task.SCORE_U), self._blank.noise.shape
-        count = max(-(-len(points) // self._rows), min(len(points) // 16, self._first.width), 1)
+        count = max(-(-len(points) // self._rows), min(len(points) // 16, program.width), 1)
         parts = np.array_split(points, count)
         schedules = [self._blank._replace(count=len(x), noise=np.resize(x, shape)) for x in parts]
-        results = self._first([(blocks, task, self._still, schedule) for schedule in schedules])
+        results = program([(blocks, task, self._still, schedule) for schedule in schedules])
         rows = [scores[: len(x)] for x, (_, (_, scores)) in zip(parts, results)]
         return scores_of(np.concatenate(rows, dtype=float))
 
     def _schedule(self, plan: Plan, first: int, rng: np.random.Generator) -> Schedule:
         """For the chunk that begins at draw `first`."""
-        total, depth = len(plan.log_steps), self._chunk.max_tree_depth
+        total, depth = len(plan.log_steps), int(min(self._max_tree_depth, plan.depth))
         count, rows = (
             min(self._rows, total - first),
             np.minimum(first + np.arange(self._rows), total - 1),
         )
         noise = np.zeros_like(self._blank.noise)
         rng.standard_normal(out=noise[:count])
-        depth = min(depth, _SHALLOW_DEPTH) if plan.shallow else depth
         gains = plan.gain / np.sqrt(1 + rows / 4)
         return Schedule(count, depth, plan.log_steps[rows], gains, noise, seeds(rng, self._rows))
 

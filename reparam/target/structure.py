@@ -11,6 +11,7 @@ from numpyro.distributions import constraints
 from numpyro.infer import init_to_feasible
 from numpyro.primitives import Messenger
 
+from reparam.densities.law import site_of
 from reparam.errors import at_site
 from reparam.families.table import free_location_scale
 from reparam.model.call import Call
@@ -47,6 +48,7 @@ class SiteInfo(NamedTuple):
     flat: bool = False
     enumerable: bool = False
     free_shape: Shape = ()
+    constrained: bool = False
     circular: bool = False
     # The kind of `Scale` that a latent's prior has in its unconstrained coordinate, if it is known.
     scale: type | None = None
@@ -174,6 +176,7 @@ def _describe(site: Message, trace: dict[str, Message]) -> SiteInfo:
     return info._replace(
         kind="latent",
         free_shape=tuple(free_map(fn.support).forward_shape(shape)),
+        constrained=not supports.is_real(site_of(fn)[1].support),
         circular=may_be_angle(site) and (wrapped or not supports.is_real(fn.support)),
         scale=None if parts is None else type(parts.scale),
         plain_prior=has_plain_prior(site),

@@ -9,13 +9,13 @@ from reparam.pytree import Array
 from reparam.target.latents import Moved
 from reparam.target.structure import SiteInfo, Structure
 from reparam.transforms.circular import log_window, wrap
-from reparam.transport.block import Block, Given, Parts
+from reparam.transport.block import Given, Parts, SiteBlock
 
 # The width of the window's edges. A turn away from the center, its height is exp(-pi / 0.4).
 _EDGE = 0.4
 
 
-class Angle(Block, tag="Angle"):
+class Angle(SiteBlock, tag="Angle"):
     """One turn is enough for the window, since it is centred on the draws."""
 
     center: Array
@@ -39,9 +39,6 @@ class Angle(Block, tag="Angle"):
 
     def weights(self) -> dict[str, Array]:
         return {"center": self.center}
-
-    def with_weights(self, weights: dict[str, Array]) -> Self:
-        return self.replace(**weights)
 
     def describe(self, structure: Structure, variance: np.ndarray) -> tuple[str, str]:
         return "unwrapped", "it is an angle, so it is sampled around its mean direction with no cut"

@@ -31,23 +31,10 @@ class Given(NamedTuple):
 
 
 class Block(Record, ABC):
-    """A bijection between a site's standardized value `w` and its unconstrained value `u`, given
-    the earlier sites. Any parameters give an exact posterior, so a poor fit costs only speed."""
+    """A bijection between some sites' standardized values `w` and their unconstrained values `u`,
+    given others. Any parameters give an exact posterior, so a poor fit costs only speed."""
 
     site: str = static()
-
-    @classmethod
-    @abstractmethod
-    def suits(cls, site: SiteInfo) -> bool:
-        """Whether this structure can be used for `site`."""
-
-    @classmethod
-    @abstractmethod
-    def start(cls, name: str, structure: Structure, known: Sequence[str], precision: float) -> Self:
-        """An unfitted block, which may depend on the sites in `known`.
-
-        `precision` is a first guess at what the data say about each element.
-        """
 
     @abstractmethod
     def move(self, w: Array, given: Given) -> Moved:
@@ -58,16 +45,23 @@ class Block(Record, ABC):
         """From `u` to `w`."""
 
     @abstractmethod
-    def weights(self) -> dict[str, Array]:
-        """The unconstrained parameters that a guide learns."""
-
-    @abstractmethod
-    def with_weights(self, weights: dict[str, Array]) -> Self:
-        """The unfitted block with these `weights`."""
-
-    @abstractmethod
     def describe(self, structure: Structure, variance: np.ndarray) -> tuple[str, str]:
         """The choice and its reason in plain words, given each element's usual prior variance."""
+
+    def begin(self, values: dict[str, Array], *, inverse: bool) -> tuple[Any, Array] | None:
+        """What it does before the model runs: its entry in `Given.shared`, and a log|du/dw|.
+
+        `values` has every site's `w`, or its `u` if `inverse`.
+        """
+        return None
+
+    def weights(self) -> dict[str, Array]:
+        """The unconstrained parameters that a guide learns."""
+        return {}
+
+    def with_weights(self, weights: dict[str, Array]) -> Self:
+        """The unfitted block with these `weights`."""
+        return self.replace(**weights)
 
     @property
     def sites(self) -> list[str]:
@@ -89,3 +83,20 @@ class Block(Record, ABC):
     def alternative(self, latest: Self, site: SiteInfo) -> tuple[Self, float] | None:
         """Another form to try, made from the `latest` fit, and the ratio of misfits to beat."""
         return None
+
+
+class SiteBlock(Block):
+    """A block that is planned from a site's prior alone, before there are any draws."""
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, site: SiteInfo) -> bool:
+        """Whether this structure can be used for `site`."""
+
+    @classmethod
+    @abstractmethod
+    def start(cls, name: str, structure: Structure, known: Sequence[str], precision: float) -> Self:
+        """An unfitted block, which may depend on the sites in `known`.
+
+        `precision` is a first guess at what the data say about each element.
+        """

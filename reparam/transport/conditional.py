@@ -15,7 +15,7 @@ import numpy as np
 from reparam.families.scales import LocationScale
 from reparam.pytree import Array, static
 from reparam.target.structure import SiteInfo, Structure
-from reparam.transport.block import Block, Given, Parts
+from reparam.transport.block import Given, Parts, SiteBlock
 from reparam.transport.observation import PseudoObservations
 from reparam.transport.regression import fit_observations
 
@@ -45,7 +45,7 @@ def _regressors(name: str, structure: Structure, known: Sequence[str]) -> tuple[
     return features, neighbours
 
 
-class Conditional(Block):
+class Conditional(SiteBlock):
     """`features` are small global sites, and `neighbours` share the site's plates and shape."""
 
     observations: PseudoObservations

@@ -39,6 +39,9 @@ class Transport(SetLatents):
         super().__init__(coordinates.layout, vector, log_det)
         self.blocks, self.inverse = coordinates.by_site, inverse
         self.shared: dict[str, Any] = {}
+        for name, block in coordinates.blocks.items():
+            if begun := block.begin(self.given, inverse=inverse):
+                self.shared[name], self.log_det = begun[0], self.log_det + begun[1]
         self.perturbations = None if perturbation is None else self.layout.split(perturbation)
 
     def _known(self, name: str) -> Array:

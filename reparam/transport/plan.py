@@ -6,13 +6,13 @@ from operator import attrgetter
 from reparam.target.structure import Structure
 from reparam.transport.alike import Alike
 from reparam.transport.angle import Angle
-from reparam.transport.block import Block
+from reparam.transport.block import Block, SiteBlock
 from reparam.transport.elementwise import Elementwise, PriorFree
 from reparam.transport.multivariate import Multivariate
 from reparam.transport.sequential import Sequential
 
 # The first that suits a site is used.
-_STRUCTURES: tuple[type[Block], ...] = (Angle, Elementwise, Multivariate, Sequential, PriorFree)
+_STRUCTURES: tuple[type[SiteBlock], ...] = (Angle, Elementwise, Multivariate, Sequential, PriorFree)
 # A smaller site is cheaper to treat as a global, which the others can depend on.
 _LOCAL_SIZE = 8
 # This many sites share a block if they have one family and shape, and this many if just the family.
@@ -43,7 +43,7 @@ def plan_blocks(
     """
     sites, latents = structure.sites, structure.names("latent")
     discrete = set(structure.names("discrete"))
-    chosen: dict[str, type[Block]] = {}
+    chosen: dict[str, type[SiteBlock]] = {}
     for name in latents:
         site = sites[name]
         # Once moved, a site is hidden from earlier ones, so it must be the larger.

@@ -45,7 +45,7 @@ def solo_window(
     """Short paths in each chain's `own` coordinates: the draws, the step sizes, and new fits."""
     first = math.log(settings.first_step_size)
     plans = [
-        Plan(coordinates, np.full(length, log_step), settings.solo_gain, shallow=True)
+        Plan(coordinates, np.full(length, log_step), settings.solo_gain, settings.solo_depth)
         for coordinates, log_step in zip(own, np.clip(log_steps, first, 0.0))
     ]
     draws = sampler.run(rng, plans, positions)

@@ -58,7 +58,7 @@ def staying(
         return trials
     # From the very peak, the tuned step would be rejected.
     log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
-    plans = [Plan(shared, log_steps, settings.solo_gain, shallow=True)] * len(trials.u)
+    plans = [Plan(shared, log_steps, settings.solo_gain, settings.solo_depth)] * len(trials.u)
     draws = sampler.run(rng, plans, trials.u)
     ends = sampler.ends(shared, draws, trials.u)
     stays = [

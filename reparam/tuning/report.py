@@ -52,7 +52,7 @@ def summarize(state: TuningState, structure: Structure, gradients: int) -> Tunin
     whitening, layout = state.coordinates.transform, state.coordinates.layout
     choices = [(name, *_choice(name, state, structure)) for name in structure.names("latent")]
     choices += [(name, "enumerated", "it is discrete") for name in structure.names("discrete")]
-    notes = ["Every element is shifted and scaled."]
+    notes = [*filter(None, [state.joint.note]), "Every element is shifted and scaled."]
     if rank := np.count_nonzero(whitening.linear.log_stretches):
         notes.append(f"A linear map removes correlation, along {rank} of {state.dim} directions.")
     skews = {} if whitening.tails is None else layout.split(whitening.tails.skew)

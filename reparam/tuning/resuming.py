@@ -9,8 +9,8 @@ from reparam.transport.coordinates import Coordinates
 from reparam.transport.fisher import Cloud
 from reparam.tuning.search import search_modes
 from reparam.tuning.settings import Settings
-from reparam.tuning.stages import choose_step_size, window
 from reparam.tuning.state import Fit, TuningState
+from reparam.tuning.windows import choose_step_size, window
 
 # A saved step size is kept while it is within this factor of the one that gives the usual rate of
 # acceptance. The ladder chooses within about the same.

@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     most_extra_solo: int = 8
     first_step_size: float = 0.1
     solo_gain: float = 1.5
+    solo_depth: int = 6
     # Windows with shared coordinates.
     shared_windows: tuple[int, ...] = (30, 50, 100, 150)
     # The last is left out if the Fisher divergence per dimension is already below this.
@@ -25,6 +26,13 @@ class Settings(NamedTuple):
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
     # What a kept draw's share of compiling and tuning costs, in gradients.
     overhead: float = 15.0
+    # A joint block is tried if it promises this many times the effective draws for the work: after
+    # two shared windows, when the other coordinates will still improve, or else at the end.
+    early_promise: float = 3.5
+    late_promise: float = 1.3
+    least_members: int = 8
+    most_hyperparameters: int = 40
+    joint_windows: tuple[int, ...] = (30, 60)
     # Coordinates that were tuned before get such windows, until the chains have settled.
     resuming_draws: int = 40
     most_resuming_windows: int = 10

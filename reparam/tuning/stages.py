@@ -16,11 +16,12 @@ from reparam.transport.coordinates import Coordinates
 from reparam.transport.plan import plan_blocks
 from reparam.transport.whitening import Whitening
 from reparam.tuning.arrival import arrive
-from reparam.tuning.refit import refit, refit_flow
+from reparam.tuning.joint import try_joint
+from reparam.tuning.refit import refit_flow
 from reparam.tuning.search import move_chains, search_modes
 from reparam.tuning.settings import Settings
-from reparam.tuning.state import Fit, TuningState, Window
-from reparam.tuning.steps import choose_step, ladder, settled
+from reparam.tuning.state import Fit, JointTrial, TuningState
+from reparam.tuning.windows import choose_step_size, is_close, is_slow, pooled, refitted, window
 
 
 def first_coordinates(target: Target, settings: Settings) -> Coordinates:
@@ -32,54 +33,32 @@ def first_coordinates(target: Target, settings: Settings) -> Coordinates:
     return Coordinates(target.layout, plan_blocks(target.structure, local=True), whitening)
 
 
-def window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
-    """Draws in the shared coordinates, while each chain adapts its step size."""
-    state, rng = state.split()
-    gain = state.settings.shared_gain
-    plans = [Plan(state.coordinates, np.full(length, step), gain) for step in state.log_steps]
-    draws = sampler.run(rng, plans, state.positions)
-    u = sampler.unconstrain(state.coordinates, draws.z, state.positions)
-    windows = (*state.windows[-1:], Window(draws, u))
-    return state._replace(positions=u[:, -1], log_steps=settled(draws), windows=windows)
+def _early_window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
+    return window(sampler, refitted(sampler, state, pooled(state, 1, 0.3), margins=False), length)
 
 
-def _pooled(state: TuningState, windows: int, skip: float = 0.0) -> np.ndarray:
-    parts = [w.u[:, int(skip * w.u.shape[1]) :] for w in state.windows[-windows:]]
-    return np.concatenate([u.reshape(-1, state.dim) for u in parts], dtype=float)
-
-
-def _refit(sampler: Sampler, state: TuningState, u: np.ndarray, *, margins: bool) -> TuningState:
-    fit = refit(sampler, state.settings, state.coordinates, u, blocks=True, margins=margins)
-    return state._replace(fit=fit, log_steps=np.clip(state.log_steps, math.log(0.2), 0.2))
-
-
-def _is_slow(state: TuningState) -> bool:
-    """Whether paths are longer than a normal posterior needs, or diverge."""
-    draws, expected = state.windows[-1].draws, 4 * state.dim**0.25
-    return bool(draws.n_steps.mean() > 2 * expected or draws.diverging.mean() > 0.01)
-
-
-def _is_close(state: TuningState) -> bool:
-    """Whether the posterior is so nearly normal that a better fit would gain nothing."""
-    return state.fit.misfit < state.settings.close_misfit * state.dim and not _is_slow(state)
+def first_windows(sampler: Sampler, state: TuningState) -> TuningState:
+    """The first shared coordinates, and enough draws in them to see how the chains mix."""
+    for length in state.settings.shared_windows[:2]:
+        state = _early_window(sampler, state, length)
+    return state
 
 
 def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
     """Fit shared coordinates to ever longer windows."""
-    *early, last = state.settings.shared_windows
+    *early, last = state.settings.shared_windows[2:]
     for length in early:
-        state = _refit(sampler, state, _pooled(state, 1, skip=0.3), margins=False)
-        state = window(sampler, state, length)
-    state = _refit(sampler, state, _pooled(state, 1, skip=0.1), margins=True)
-    return state if _is_close(state) else refine(sampler, window(sampler, state, last))
+        state = _early_window(sampler, state, length)
+    state = refitted(sampler, state, pooled(state, 1, skip=0.1), margins=True)
+    return state if is_close(state) else refine(sampler, window(sampler, state, last))
 
 
 def refine(sampler: Sampler, state: TuningState) -> TuningState:
     """Fit to the last two windows, and go on while sampling is slow and the fit improves fast."""
     for extra in range(state.settings.most_extra_shared, -1, -1):
         before = state.fit.misfit
-        state = _refit(sampler, state, _pooled(state, 2), margins=True)
-        if not (extra and _is_slow(state) and state.fit.misfit < before / 2):
+        state = refitted(sampler, state, pooled(state, 2), margins=True)
+        if not (extra and is_slow(state) and state.fit.misfit < before / 2):
             break
         state = window(sampler, state, state.settings.shared_windows[-1])
     return state
@@ -87,7 +66,7 @@ def refine(sampler: Sampler, state: TuningState) -> TuningState:
 
 def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
     """Train a flow, if the posterior is still curved and its dimension is low."""
-    settings, curved = state.settings, state.fit.misfit > state.dim and _is_slow(state)
+    settings, curved = state.settings, state.fit.misfit > state.dim and is_slow(state)
     if not (curved and 1 < state.dim <= settings.flow_dim) or state.fit.scores is None:
         return state
     state, rng = state.split()
@@ -101,7 +80,7 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
     flow = run_once(new, key)
     for round_ in range(1, settings.flow_rounds + 1):
         key = from_seed(seeds(rng))
-        fit = refit_flow(key, sampler, settings, state.fit, flow, _pooled(state, 2))
+        fit = refit_flow(key, sampler, settings, state.fit, flow, pooled(state, 2))
         state, whitening = state._replace(fit=fit), fit.coordinates.transform
         straight = round_ > 1 and fit.misfit < 0.01 * state.dim
         if whitening.flow is None or straight or round_ == settings.flow_rounds:
@@ -111,23 +90,18 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
     return state
 
 
-def choose_step_size(sampler: Sampler, state: TuningState) -> TuningState:
-    """Let the step size settle, and measure a ladder of sizes around it."""
-    state, rng = window(sampler, state, state.settings.settling_draws).split()
-    center, chains = float(np.median(state.log_steps)), range(len(state.positions))
-    plans = [Plan(state.coordinates, ladder(state.settings, center, i)) for i in chains]
-    draws = sampler.run(rng, plans, state.positions)
-    u = sampler.unconstrain(state.coordinates, draws.z[:, ::-10][:, ::-1], state.positions)
-    windows = (Window(draws, u),)
-    return state._replace(
-        positions=u[:, -1],
-        windows=windows,
-        step_size=choose_step(state.settings, draws, normal=_is_close(state)),
-    )
+def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
+    """Site by site, unless a joint block promises much at the start, or enough at the end."""
+    state = try_joint(sampler, first_windows(sampler, state), early=True)
+    if state.joint.is_used:
+        return state
+    for stage in (fit_windows, add_flow, choose_step_size):
+        state = stage(sampler, state)
+    return try_joint(sampler, state, early=False)
 
 
 STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
-    arrive, fit_windows, add_flow, choose_step_size, search_modes,
+    arrive, fit_coordinates, search_modes,
 )  # fmt: skip
 
 
@@ -143,7 +117,7 @@ def warm_up(
             state = stage(sampler, state)
         if not (moves_left and state.modes.misplaced):
             break
-        state = move_chains(sampler, state._replace(fit=Fit(coordinates)))
+        state = move_chains(sampler, state._replace(fit=Fit(coordinates), joint=JointTrial()))
     return state
 
 

@@ -25,6 +25,13 @@ class Window(NamedTuple):
     u: np.ndarray
 
 
+class JointTrial(NamedTuple):
+    """What became of the joint Gaussian block. Until it has been considered, there is no `note`."""
+
+    is_used: bool = False
+    note: str = ""
+
+
 class TuningState(NamedTuple):
     """A stage is a function from a `Sampler` and a state to the next state."""
 
@@ -40,6 +47,7 @@ class TuningState(NamedTuple):
     # Points where chains once were, which the search for modes must not forget.
     abandoned: tuple[np.ndarray, ...] = ()
     modes: Modes = Modes()
+    joint: JointTrial = JointTrial()
     notes: tuple[str, ...] = ()
 
     @property

@@ -1,0 +1,1 @@
+"""The joint Gaussian block: many sites at once, given a few hyperparameters."""

@@ -1,0 +1,140 @@
+"""The stage that tries a joint Gaussian block, and keeps it if it gives more for the work."""
+
+import math
+import os
+from typing import NamedTuple
+
+from reparam.sampler.sampler import Sampler
+from reparam.target.structure import Structure
+from reparam.transport.joint.block import JointGaussian
+from reparam.transport.joint.curvature import Curvature
+from reparam.transport.joint.fitting import fit_joint
+from reparam.transport.joint.ordering import Plan
+from reparam.transport.joint.probing import MOST_DENSE
+from reparam.transport.joint.roles import first_roles
+from reparam.transport.joint.sparsity import TooDenseError
+from reparam.tuning.settings import Settings
+from reparam.tuning.state import Fit, JointTrial, TuningState
+from reparam.tuning.windows import choose_step_size, pooled, refitted, window
+from reparam.tuning.work import Mixing, Work
+
+# The draws of a default run, over all chains, and what a trial adds to them.
+_DRAWS, _TRIAL_DRAWS = 4500, 1000
+# The second compilation, with that of the Hessian, as a multiple of the first.
+_RECOMPILATION = 1.25
+# What further windows may yet make of the effective draws that the first ones show.
+_MATURING = 2.0
+
+
+class _Option(NamedTuple):
+    """One way to go on: the work that comes before its draws, the work of a step, and the mixing."""
+
+    before: float
+    step: float
+    mixing: Mixing
+
+    @property
+    def rate(self) -> float:
+        """Effective draws for each unit of work."""
+        return self.mixing.share / (self.before + _DRAWS * self.mixing.steps * self.step)
+
+
+def _listed(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+
+
+def _obstacle(structure: Structure, settings: Settings) -> str | None:
+    """What rules a block out, from the sites alone."""
+    sites, (hyperparameters, members) = structure.sites, first_roles(structure)
+    if (count := sum(sites[name].size for name in hyperparameters)) > settings.most_hyperparameters:
+        return f"it follows at most {settings.most_hyperparameters} hyperparameters, not {count}"
+    for name in members:
+        if sites[name].constrained and any(name in sites[other].parents for other in members):
+            return (
+                f"the {sites[name].size:,} elements of {name} are parameters of other priors, and "
+                "that is too many to follow. Each makes a funnel of its own"
+            )
+    return None
+
+
+def _form(block: JointGaussian, plan: Plan) -> str:
+    elimination, size = block.elimination, len(plan.order)
+    if not elimination.sparse:
+        return f"Its precision matrix is dense, with {size:,} rows."
+    corner = f", and a dense corner of {elimination.dense} rows" * bool(elimination.dense)
+    return (
+        f"Its precision matrix is sparse: the {'' if plan.complete else 'incomplete '}factor has "
+        f"{len(elimination.transposed.rows):,} entries below its {size:,} pivots{corner}."
+    )
+
+
+def _trial(sampler: Sampler, state: TuningState, block: JointGaussian) -> TuningState | None:
+    """Warm-up with the block, unless it leaves the draws so far less normal than they are now."""
+    sites, old = sampler.target.sites, state.coordinates
+    angles = {name: own for name, own in old.blocks.items() if sites[name].circular}
+    start = old.replace(blocks={block.site: block, **angles}, transform=old.transform.cleared())
+    trial = state._replace(fit=Fit(start))
+    trial = refitted(sampler, trial, pooled(state, 1, 0.2), margins=False, blocks=False)
+    if os.environ.get("DBG"): print("misfit", trial.fit.misfit, state.fit.misfit)
+    if not trial.fit.misfit < state.fit.misfit + 0.02 * state.dim:
+        return None
+    # In nearly normal coordinates a path can miss its U-turn, and these gradients are dear.
+    depth = max(math.ceil(math.log2(3 * state.dim**0.25)), 4)
+    for i, length in enumerate(state.settings.joint_windows):
+        trial = window(sampler, trial, length, depth)
+        trial = refitted(sampler, trial, pooled(trial, 1 + i, 0.1), margins=i > 0, blocks=False)
+    return choose_step_size(sampler, trial, depth)
+
+
+def try_joint(sampler: Sampler, state: TuningState, *, early: bool) -> TuningState:
+    """If the block is kept, the state has its step size too. It is tried only once.
+
+    It costs nothing unless the chains mix badly enough for a second compilation to pay.
+    """
+    settings, structure = state.settings, sampler.target.structure
+    members = sum(structure.sites[name].size for name in first_roles(structure).members)
+    if state.joint.note or members < settings.least_members:
+        return state
+    work = Work.of(sampler.gradient_program(state.coordinates), state.dim)
+    spent = work.compilation + sampler.gradients * work.step
+    now = _Option(spent, work.step, Mixing.of(state.windows[-1].draws))
+    ideal = Mixing(2.5 * state.dim**0.25, 1.0)
+
+    def with_block(cost: float, mixing: Mixing) -> _Option:
+        trial = _RECOMPILATION * work.compilation + _TRIAL_DRAWS * mixing.steps * (work.step + cost)
+        return _Option(spent + trial, work.step + cost, mixing)
+
+    def declined(why: str) -> TuningState:
+        return state._replace(joint=JointTrial(note=f"A joint Gaussian block is not used: {why}."))
+
+    promise = settings.early_promise if early else settings.late_promise
+    if os.environ.get("DBG"): print(early, now.mixing, f"promise {with_block(0.0, ideal).rate/now.rate:.1f}")
+    if with_block(0.0, ideal).rate < promise * now.rate:
+        return state
+    if obstacle := _obstacle(structure, settings):
+        return declined(obstacle)
+    state, rng = state.split()
+    try:
+        block, plan = fit_joint(curvature := Curvature(sampler.target), pooled(state, 1, 0.2), rng)
+    except TooDenseError:
+        return declined(f"over {MOST_DENSE} of its elements are each linked to many others")
+    finally:
+        sampler.gradients += 2 * curvature.products
+    if os.environ.get("DBG"): print(_form(block, plan), plan.cost, block.hyperparameters, f"promise {with_block(plan.cost, ideal).rate/now.rate:.1f}")
+    if with_block(plan.cost, ideal).rate < now.rate:
+        return declined("factoring its precision matrix would cost more than it could gain")
+    if (trial := _trial(sampler, state, block)) is None:
+        return declined(f"even given the rest, {_listed(block.sites)} are far from normal")
+    tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
+    # The trial's work is spent either way.
+    gain = tried.rate / now._replace(before=tried.before).rate
+    if os.environ.get("DBG"): print(tried.mixing, gain, trial.fit.misfit, trial.step_size)
+    if gain < (_MATURING if early else 1):
+        return declined(f"it was tried on {_listed(block.sites)}, and did no better for the work")
+    given = f", given {_listed(block.hyperparameters)}" * bool(block.hyperparameters)
+    note = (
+        f"The sites {_listed(block.sites)} are standardized together, by a normal approximation to "
+        f"their posterior{given}. {_form(block, plan)} In warm-up this gave about {gain:.2g} times "
+        "the effective draws for the work that treating each site alone did."
+    )
+    return trial._replace(joint=JointTrial(True, note))
