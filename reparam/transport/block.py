@@ -72,6 +72,10 @@ class Block(Record, ABC):
         """A block that does the same for one of `sites` alone."""
         return self
 
+    def follows(self, draws: Parts) -> np.ndarray | bool:
+        """For each draw of `u`, whether the block still removes any funnel there."""
+        return True
+
     def locate(self, draws: Parts) -> Self:
         """The block with what it can take from a few draws of `u`, and no scores."""
         return self

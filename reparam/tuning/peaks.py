@@ -95,7 +95,10 @@ def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -
 
     def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores = sampler.score(coordinates, _to_w(coordinates, x), True)
-        return scores.log_density_w, _whitened(coordinates, scores).score
+        heights, u = scores.log_density_w, coordinates.layout.split(scores.u)
+        for block in coordinates.blocks.values():
+            heights = np.where(block.follows(u), heights, -np.inf)
+        return heights, _whitened(coordinates, scores).score
 
     room = max(_MOST_NUMBERS // state.dim, _LEAST_STARTS)
     nearby = _nearby(sampler, state, rng)

@@ -10,7 +10,7 @@ from reparam.pytree import Array, Shape, static
 from reparam.target.latents import Moved
 from reparam.target.layout import split
 from reparam.target.structure import Structure
-from reparam.transport.block import Block, Given
+from reparam.transport.block import Block, Given, Parts
 from reparam.transport.joint.elimination import Elimination
 from reparam.transport.joint.precision import Precision
 from reparam.transport.joint.substitution import UnitTriangular, gather
@@ -90,6 +90,11 @@ class JointGaussian(Block, tag="JointGaussian"):
         log_det = jnp.log(self.scale).sum() - factor.log_det
         log_det -= sum(jnp.log(squeeze.root) for squeeze in squeezes)
         return (split(w, dict(self.members)), split(u, dict(self.members))), log_det
+
+    def follows(self, draws: Parts) -> np.ndarray:
+        count = len(draws[self.site])
+        h = [draws[name].reshape(count, -1) for name in self.hyperparameters]
+        return self.precision.follows(np.hstack([np.zeros((count, 0)), *h]))
 
     def standardize(self, u: Array, given: Given) -> Array:
         return given.at_step(given.shared[self.site][0][given.site])

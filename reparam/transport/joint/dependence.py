@@ -16,8 +16,9 @@ from reparam.transport.joint.probing import Quadratic, Term
 
 _GRID = np.linspace(-1, 1, 9)
 _MIDDLE = len(_GRID) // 2
-# A term that is not quadratic is averaged over this many draws.
-_DRAWS = 12
+# A term that is not quadratic is averaged over as many draws as these many products allow, and
+# these many numbers, within limits.
+_PRODUCTS, _NUMBERS, _DRAWS = 3000, 2e6, (8, 48)
 _LEAST_CHANGE = 1e-3
 
 
@@ -104,8 +105,7 @@ def _movers(term: Term, features: Features, y: np.ndarray) -> np.ndarray:
 def find_dependence(term: Term, features: Features) -> Dependence:
     """Along a grid that spans the features' limits."""
     probe, center = term.probe, features.center
-    tolerance, rows = probe.curvature.eps**0.6, spaced(len(probe.y), _DRAWS)
-    y, at_center = probe.y[-1], features(center)
+    y, at_center, tolerance = probe.y[-1], features(center), probe.curvature.eps**0.6
     typical = term.at(center, y)
     log_scales, others, inexact = np.zeros((len(at_center), len(term.elements) + 1)), {}, []
 
@@ -125,6 +125,9 @@ def find_dependence(term: Term, features: Features) -> Dependence:
     log_scales[0] = -at_center @ log_scales
     points, base = [y], typical
     if not _agree(term, term.at(center, probe.y[0]), typical, y, tolerance):
+        each = len(term.pattern.seeds) * (1 + len(_GRID) * len(others))
+        count = np.clip(min(_PRODUCTS, _NUMBERS / probe.size) // each, *_DRAWS)
+        rows = spaced(len(probe.y), int(count))
         points = [_carried(term, probe.y[i], features(probe.h[i]) @ log_scales) for i in rows]
         base = _mean(term, center, points)
     units = np.nan_to_num(_units(term, base, points[-1]), posinf=0) + 1e-300

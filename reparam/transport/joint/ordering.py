@@ -1,6 +1,5 @@
 """Planning an `Elimination`: the order, which fill to keep, and where the dense corner begins."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from reparam.transport.joint.substitution import UnitTriangular
 _UPDATE, _ENTRY = 0.0037, 0.015
 # A complete factor that costs more than this, and several times as much as one with little fill,
 # is cut down to the entries above `_SMALL_FILL`, on the scale of a correlation.
-_DEAR, _SAVING, _SMALL_FILL = float(os.environ.get("DEAR", 200)), 1.5, float(os.environ.get("FILL", 0.03))
+_DEAR, _SAVING, _SMALL_FILL = 200.0, 1.5, 0.02
 # The sum of a band's squared widths, beyond which no complete factor is tried.
 _MOST_BAND_WORK = 4e9
 
@@ -82,12 +81,11 @@ def cheapest_plan(graph: sparse.csr_array, precision: sparse.csr_array, extra: i
     )
     if best.cost < _DEAR:
         return best
-    order = orders[int(os.environ.get("ORD", 0))]
-    lu = _factor(precision[order][:, order] + 1e-9 * sparse.eye_array(size))
+    lu = _factor(precision[banded][:, banded] + 1e-9 * sparse.eye_array(size))
     fill = abs(lu.L @ sparse.diags_array(np.sqrt(np.abs(lu.U.diagonal())))) > _SMALL_FILL
     # A hub's row is a sum over many small entries.
     hub_rows = sparse.vstack([sparse.csr_array((len(rest), size)), np.ones((len(last), size))])
-    cut = _priced(order, fill + graph[order][:, order] + hub_rows, extra, False)
+    cut = _priced(banded, fill + ordered + hub_rows, extra, False)
     return cut if _SAVING * cut.cost < best.cost else best
 
 

@@ -1,6 +1,7 @@
 """A precision matrix and its linear part, as a function of the hyperparameters."""
 
 import jax.numpy as jnp
+import numpy as np
 
 from reparam.pytree import Array, Record
 from reparam.transport.joint.features import Features
@@ -26,6 +27,10 @@ class Precision(Record, tag="Precision"):
     # The rest, one by one: rows of the two factors and the place, and the constants.
     listed: Array
     constants: Array
+
+    def follows(self, h: np.ndarray) -> np.ndarray:
+        """For each row of `h`, whether no scale is held down by its limit."""
+        return (self.features(h) @ self.exponents.T).max(-1) < _MOST_LOG_SCALE
 
     def __call__(self, h: Array) -> Array:
         """The vector at the unconstrained hyperparameters `h`."""
