@@ -4,15 +4,17 @@ import math
 import os
 from typing import NamedTuple
 
+import numpy as np
+
 from reparam.sampler.sampler import Sampler
 from reparam.target.structure import Structure
 from reparam.transport.joint.block import JointGaussian
 from reparam.transport.joint.curvature import Curvature
 from reparam.transport.joint.fitting import fit_joint
 from reparam.transport.joint.ordering import Plan
-from reparam.transport.joint.probing import MOST_DENSE
-from reparam.transport.joint.roles import first_roles
+from reparam.transport.joint.roles import MOST_CONSTRAINED, first_roles
 from reparam.transport.joint.sparsity import TooDenseError
+from reparam.transport.joint.terms import MOST_DENSE
 from reparam.tuning.settings import Settings
 from reparam.tuning.state import Fit, JointTrial, TuningState
 from reparam.tuning.windows import choose_step_size, pooled, refitted, window
@@ -57,6 +59,13 @@ def _obstacle(structure: Structure, settings: Settings) -> str | None:
     return None
 
 
+def _is_settled(state: TuningState) -> bool:
+    """Whether the linear map can do all that a block would, since no small site moves enough."""
+    parts = state.coordinates.layout.split(pooled(state, 1, 0.2)).values()
+    spread = sum(x.var(0).sum() for x in parts if x[0].size <= MOST_CONSTRAINED)
+    return state.dim <= 2 * state.settings.rank and state.dim * spread < 1
+
+
 def _form(block: JointGaussian, plan: Plan) -> str:
     elimination, size = block.elimination, len(plan.order)
     if not elimination.sparse:
@@ -86,10 +95,11 @@ def _trial(sampler: Sampler, state: TuningState, block: JointGaussian) -> Tuning
     return choose_step_size(sampler, trial, depth)
 
 
-def try_joint(sampler: Sampler, state: TuningState, *, early: bool) -> TuningState:
+def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningState:
     """If the block is kept, the state has its step size too. It is tried only once.
 
-    It costs nothing unless the chains mix badly enough for a second compilation to pay.
+    It costs nothing unless ideal mixing would give `promise` times the effective draws for the work,
+    with the second compilation counted.
     """
     settings, structure = state.settings, sampler.target.structure
     members = sum(structure.sites[name].size for name in first_roles(structure).members)
@@ -107,9 +117,11 @@ def try_joint(sampler: Sampler, state: TuningState, *, early: bool) -> TuningSta
     def declined(why: str) -> TuningState:
         return state._replace(joint=JointTrial(note=f"A joint Gaussian block is not used: {why}."))
 
-    promise = settings.early_promise if early else settings.late_promise
+    early = np.isnan(state.step_size)
     if os.environ.get("DBG"): print(early, now.mixing, f"promise {with_block(0.0, ideal).rate/now.rate:.1f}")
     if with_block(0.0, ideal).rate < promise * now.rate:
+        return state
+    if _is_settled(state):
         return state
     if obstacle := _obstacle(structure, settings):
         return declined(obstacle)

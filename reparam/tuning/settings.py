@@ -26,10 +26,9 @@ class Settings(NamedTuple):
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
     # What a kept draw's share of compiling and tuning costs, in gradients.
     overhead: float = 15.0
-    # A joint block is tried if it promises this many times the effective draws for the work: after
-    # two shared windows, when the other coordinates will still improve, or else at the end.
-    early_promise: float = 3.5
-    late_promise: float = 1.3
+    # A joint block is tried once it promises this many times the effective draws for the work: after
+    # each of the first shared windows, when the other coordinates will still improve, and at the end.
+    joint_promises: tuple[float, ...] = (15.0, 3.0, 1.3)
     least_members: int = 8
     most_hyperparameters: int = 40
     joint_windows: tuple[int, ...] = (30, 60)

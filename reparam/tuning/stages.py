@@ -37,16 +37,9 @@ def _early_window(sampler: Sampler, state: TuningState, length: int) -> TuningSt
     return window(sampler, refitted(sampler, state, pooled(state, 1, 0.3), margins=False), length)
 
 
-def first_windows(sampler: Sampler, state: TuningState) -> TuningState:
-    """The first shared coordinates, and enough draws in them to see how the chains mix."""
-    for length in state.settings.shared_windows[:2]:
-        state = _early_window(sampler, state, length)
-    return state
-
-
 def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
     """Fit shared coordinates to ever longer windows."""
-    *early, last = state.settings.shared_windows[2:]
+    *early, last = state.settings.shared_windows[len(state.settings.joint_promises) - 1 :]
     for length in early:
         state = _early_window(sampler, state, length)
     state = refitted(sampler, state, pooled(state, 1, skip=0.1), margins=True)
@@ -92,12 +85,14 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
 
 def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
     """Site by site, unless a joint block promises much at the start, or enough at the end."""
-    state = try_joint(sampler, first_windows(sampler, state), early=True)
-    if state.joint.is_used:
-        return state
+    *early, late = state.settings.joint_promises
+    for length, promise in zip(state.settings.shared_windows, early):
+        state = try_joint(sampler, _early_window(sampler, state, length), promise)
+        if state.joint.is_used:
+            return state
     for stage in (fit_windows, add_flow, choose_step_size):
         state = stage(sampler, state)
-    return try_joint(sampler, state, early=False)
+    return try_joint(sampler, state, late)
 
 
 STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
@@ -117,7 +112,7 @@ def warm_up(
             state = stage(sampler, state)
         if not (moves_left and state.modes.misplaced):
             break
-        state = move_chains(sampler, state._replace(fit=Fit(coordinates), joint=JointTrial()))
+        state = move_chains(sampler, state._replace(fit=Fit(coordinates), step_size=np.nan, joint=JointTrial()))
     return state
 
 

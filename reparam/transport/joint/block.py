@@ -28,28 +28,51 @@ _permuted.defvjp(
 )
 
 
-class _Squeeze(NamedTuple):
-    """`(I + g g')^(-1/2)`, for a rank-one part of the precision. `root` is `sqrt(1 + g'g)`."""
+class _Stretch(NamedTuple):
+    """The identity, but for dividing by `root` along a unit vector."""
 
-    g: Array
+    direction: Array
     root: Array
 
-    def __call__(self, x: Array) -> Array:
-        return x - (x @ self.g)[..., None] * self.g / (self.root * (1 + self.root))
+    @classmethod
+    def of(cls, g: Array, sign: int) -> "_Stretch":
+        """The inverse square root of `I + sign g g'`."""
+        square = g @ g
+        return cls(g / jnp.sqrt(square + 1e-30), jnp.sqrt(jnp.abs(1 + sign * square)))
 
-    def undo(self, x: Array) -> Array:
-        return x + (x @ self.g) * self.g / (1 + self.root)
+    def __call__(self, x: Array, power: int = 1) -> Array:
+        return x + (self.root**-power - 1) * (x @ self.direction)[..., None] * self.direction
+
+
+def _stretches(rows: Array, totals: int) -> tuple[list[_Stretch], Array]:
+    """What whitens the low-rank parts one after another, and the first row after that.
+
+    The last rows are pairs `p, q` for `p q' + q p'`, one for each of `totals`. Others are squared.
+    """
+    rows, ps, qs = jnp.split(rows, [len(rows) - 2 * totals, len(rows) - totals])
+    signs = [1] * (len(rows) - 1 + totals) + [-1] * totals
+    if totals:
+        balance = ((qs**2).sum(1, keepdims=True) / (ps**2).sum(1, keepdims=True) + 1e-30) ** 0.25
+        ps, qs = ps * balance / 2**0.5, qs / balance / 2**0.5
+        rows = jnp.vstack([rows, ps + qs, ps - qs])
+    first, rows, stretches = rows[0], rows[1:], []
+    for sign in signs:
+        stretches.append(stretch := _Stretch.of(rows[0], sign))
+        first, rows = stretch(first), stretch(rows[1:])
+    return stretches, first
 
 
 class JointGaussian(Block, tag="JointGaussian"):
     """Given the `hyperparameters`, the `members` together are `Q^-1 b + L^-T w`, where `Q = L L'`.
 
     This is the Laplace transport of Osmundsen, Kleppe and Liesenfeld (2021), with a fitted `Q` and
-    `b` in place of Newton steps. `Q` is sparse but for a few parts of rank one.
+    `b` in place of Newton steps. `Q` is sparse but for a part of low rank.
     """
 
     members: tuple[tuple[str, Shape], ...] = static()
     hyperparameters: tuple[str, ...] = static()
+    # The number of sites whose totals the model uses.
+    totals: int = static()
     precision: Precision
     elimination: Elimination
     # The order of elimination and its inverse. `Q` is for the elements less `loc`, over `scale`.
@@ -70,25 +93,22 @@ class JointGaussian(Block, tag="JointGaussian"):
             for names in (self.hyperparameters, self.sites)
         )
         factor, rows = self.elimination.factor(self.precision(h))
-        squeezes = []
-        while len(rows) > 1:
-            squeezes.append(_Squeeze(rows[-1], jnp.sqrt(1 + rows[-1] @ rows[-1])))
-            rows = squeezes[-1](rows[:-1])
+        stretches, mean = _stretches(rows, self.totals)
         if inverse:
             u, y = given, (self.differencing.solve(self.lag_weights, given) - self.loc) / self.scale
             y = factor.times_transposed(_permuted(y, *self.order))
-            for squeeze in squeezes:
-                y = squeeze.undo(y)
-            w = _permuted(y - rows[0], *self.order[::-1])
+            for stretch in stretches:
+                y = stretch(y, -1)
+            w = _permuted(y - mean, *self.order[::-1])
         else:
-            w, y = given, _permuted(given, *self.order) + rows[0]
-            for squeeze in reversed(squeezes):
-                y = squeeze(y)
+            w, y = given, _permuted(given, *self.order) + mean
+            for stretch in reversed(stretches):
+                y = stretch(y)
             y = self.loc + self.scale * _permuted(factor.solve_transposed(y), *self.order[::-1])
             # Otherwise XLA repeats this for every observation that indexes a site.
             u = jax.lax.optimization_barrier(self.differencing.times(self.lag_weights, y))
         log_det = jnp.log(self.scale).sum() - factor.log_det
-        log_det -= sum(jnp.log(squeeze.root) for squeeze in squeezes)
+        log_det -= sum(jnp.log(stretch.root) for stretch in stretches)
         return (split(w, dict(self.members)), split(u, dict(self.members))), log_det
 
     def follows(self, draws: Parts) -> np.ndarray:

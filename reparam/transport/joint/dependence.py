@@ -3,7 +3,8 @@
 It is measured along each one in turn, with no noise. Most of them scale it: the matrix becomes
 `S K S` and the linear part `s S b`, for a diagonal `S` and a number `s`. That holds for a normal
 prior's or likelihood's scale, and for a multiplier inside any likelihood. The effect of any other,
-such as an autoregression's coefficient, is a sum of fixed quadratics times its features.
+such as an autoregression's coefficient, is a sum of fixed quadratics times its features. Where no
+few features are exact, the measured quadratics are blended, which keeps them positive definite.
 """
 
 from typing import NamedTuple
@@ -11,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reparam.indices import spaced
-from reparam.transport.joint.features import Features, fit_curves
-from reparam.transport.joint.probing import Quadratic, Term
+from reparam.transport.joint.features import KNOTS, Features, fit_curves
+from reparam.transport.joint.terms import Quadratic, Term, conditional_mode
 
 _GRID = np.linspace(-1, 1, 9)
 _MIDDLE = len(_GRID) // 2
@@ -20,6 +21,8 @@ _MIDDLE = len(_GRID) // 2
 # these many numbers, within limits.
 _PRODUCTS, _NUMBERS, _DRAWS = 3000, 2e6, (8, 48)
 _LEAST_CHANGE = 1e-3
+# A term with more entries is not blended, since each knot would cost as much as all features.
+_MOST_BLENDED = 30_000
 
 
 class Dependence(NamedTuple):
@@ -42,12 +45,12 @@ def _units(term: Term, like: Quadratic, y: np.ndarray) -> np.ndarray:
     """For the entries and then the linear part, the size against which an error counts."""
     roots = _spreads(like)
     height = np.nanmax(np.abs(like.linear) / roots + np.abs(y[term.elements]) * roots, initial=0)
-    return np.append(roots[term.pattern.rows] * roots[term.pattern.columns], height * roots)
+    return np.append(roots[term.rows] * roots[term.columns], height * roots)
 
 
 def _scaled(term: Term, quadratic: Quadratic, log_scales: np.ndarray) -> Quadratic:
     scales = np.exp(log_scales)
-    entries = quadratic.entries * scales[term.pattern.rows] * scales[term.pattern.columns]
+    entries = quadratic.entries * scales[term.rows] * scales[term.columns]
     return Quadratic(entries, quadratic.linear * scales[:-1] * scales[-1])
 
 
@@ -89,10 +92,6 @@ def _scaling(term: Term, grid: np.ndarray, typical: Quadratic, y: np.ndarray) ->
     return np.array(rows) if holds and np.isfinite(near).any() else None
 
 
-def _mean(term: Term, h: np.ndarray, points: list[np.ndarray]) -> Quadratic:
-    return Quadratic(*(np.mean(x, 0) for x in zip(*(term.at(h, y) for y in points))))
-
-
 def _movers(term: Term, features: Features, y: np.ndarray) -> np.ndarray:
     """The hyperparameters that change the term's derivatives in the block."""
     probe, count = term.probe, len(features.center)
@@ -102,43 +101,83 @@ def _movers(term: Term, features: Features, y: np.ndarray) -> np.ndarray:
     return np.flatnonzero((results[:, 1:] != results[:, :1]).any((0, 2)))
 
 
-def find_dependence(term: Term, features: Features) -> Dependence:
-    """Along a grid that spans the features' limits."""
-    probe, center = term.probe, features.center
-    y, at_center, tolerance = probe.y[-1], features(center), probe.curvature.eps**0.6
-    typical = term.at(center, y)
-    log_scales, others, inexact = np.zeros((len(at_center), len(term.elements) + 1)), {}, []
+def _grid(features: Features, k: int, points: np.ndarray) -> np.ndarray:
+    """Values of the hyperparameters in which only one leaves the center."""
+    return features.center + np.outer(points, np.arange(len(features.center)) == k) * features.limits
 
-    def fit(k: int, grid: np.ndarray, curves: np.ndarray) -> dict[int, np.ndarray]:
-        own = features.of(k)
-        used, weights, exact = fit_curves((features(grid) - at_center)[:, own], curves, tolerance)
-        inexact.extend([] if exact else [k])
+
+def _modes(terms: list[Term], grid: np.ndarray, middle: np.ndarray) -> list[np.ndarray]:
+    """The conditional mode at each point of `grid`, followed outwards from the `middle` one."""
+    found = {len(grid) // 2: middle}
+    for i in sorted(range(len(grid)), key=lambda i: abs(i - len(grid) // 2))[1:]:
+        way = int(np.sign(len(grid) // 2 - i))
+        start = 2 * found[i + way] - found.get(i + 2 * way, found[i + way])
+        found[i] = conditional_mode(terms, grid[i], start)
+    return [found[i] for i in range(len(grid))]
+
+
+class _Fitter:
+    """Fits curves along one hyperparameter at a time, and notes those that are `inexact`."""
+
+    def __init__(self, term: Term, features: Features) -> None:
+        self.term, self.features, self.inexact = term, features, list[int]()
+        self.at_center = features(features.center)
+        self.eps = term.probe.curvature.eps
+        self.tolerance = self.eps**0.6
+
+    def curves(self, k: int, grid: np.ndarray, curves: np.ndarray) -> dict[int, np.ndarray]:
+        """Each feature's weights, for curves that are zero at the center."""
+        own = self.features.of(k)
+        design = (self.features(grid) - self.at_center)[:, own]
+        used, weights, exact = fit_curves(design, curves, self.tolerance)
+        self.inexact += [] if exact else [k]
         return dict(zip(own[used].tolist(), weights))
 
+    def parts(self, base: Quadratic, y: np.ndarray, others: dict[int, list]) -> dict[int, Quadratic]:
+        """`base` is measured at `y`, and `others` has a point for each knot of some hyperparameters."""
+        units = np.nan_to_num(_units(self.term, base, y), posinf=0) + 1e-300
+        center = np.concatenate(base) / units
+        parts = {0: center.copy()}
+        for k, points in others.items():
+            grid = _grid(self.features, k, KNOTS)
+            values = [np.concatenate(self.term.at(h, y)) / units for h, y in zip(grid, points)]
+            values = np.where(np.isfinite(values).all(1, keepdims=True), values, center)
+            fitted = self.curves(k, grid[1:-1], values[1:-1] - center)
+            if k in self.inexact and len(center) <= _MOST_BLENDED:
+                parts |= dict(zip(self.features.knots_of(k).tolist(), values))
+                parts[0] -= center
+                continue
+            for feature, weights in fitted.items():
+                reach = np.abs(self.features(grid)[:, feature]).max()
+                parts[feature] = weights * (np.abs(weights) * reach > 100 * self.eps)
+                parts[0] -= self.at_center[feature] * parts[feature]
+        parts[0] *= np.abs(parts[0]) > 100 * self.eps * np.abs(center)
+        return {f: Quadratic(*np.split(x * units, [len(base.entries)])) for f, x in parts.items()}
+
+
+def find_dependence(term: Term, terms: list[Term], features: Features) -> Dependence:
+    """That of one of the `terms`, along grids that span the features' limits."""
+    probe, center, fitter = term.probe, features.center, _Fitter(term, features)
+    y, others = probe.y[-1], {}
+    base, log_scales = term.at(center, y), np.zeros((len(fitter.at_center), len(term.elements) + 1))
     for k in _movers(term, features, y).tolist():
-        grid = center + np.outer(_GRID, np.arange(len(center)) == k) * features.limits
-        if (curves := _scaling(term, grid, typical, y)) is None:
-            others[k] = grid
+        if (curves := _scaling(term, grid := _grid(features, k, _GRID), base, y)) is None:
+            others[k] = [y] * len(KNOTS)
             continue
-        for feature, weights in fit(k, grid, curves).items():
+        for feature, weights in fitter.curves(k, grid, curves).items():
             log_scales[feature] = weights
-    log_scales[0] = -at_center @ log_scales
-    points, base = [y], typical
-    if not _agree(term, term.at(center, probe.y[0]), typical, y, tolerance):
-        each = len(term.pattern.seeds) * (1 + len(_GRID) * len(others))
+    log_scales[0] = -fitter.at_center @ log_scales
+    if not _agree(term, term.at(center, probe.y[0]), base, y, fitter.tolerance):
+        # The expansion depends on the point, which must then move with the hyperparameters.
+        each = len(term.pattern.seeds)
         count = np.clip(min(_PRODUCTS, _NUMBERS / probe.size) // each, *_DRAWS)
-        rows = spaced(len(probe.y), int(count))
-        points = [_carried(term, probe.y[i], features(probe.h[i]) @ log_scales) for i in rows]
-        base = _mean(term, center, points)
-    units = np.nan_to_num(_units(term, base, points[-1]), posinf=0) + 1e-300
-    parts = {0: (constant := np.concatenate(base) / units).copy()}
-    for k, grid in others.items():
-        curves = np.array([np.concatenate(_mean(term, h, points)) / units - constant for h in grid])
-        for feature, weights in fit(k, grid, np.nan_to_num(curves)).items():
-            reach = np.abs(features(grid)[:, feature]).max()
-            parts[feature] = weights * (np.abs(weights) * reach > 100 * probe.curvature.eps)
-            parts[0] -= at_center[feature] * parts[feature]
-    if others:
-        parts[0] *= np.abs(parts[0]) > 100 * probe.curvature.eps * np.abs(constant)
-    split = {f: Quadratic(*np.split(x * units, [len(base.entries)])) for f, x in parts.items()}
-    return Dependence(split, log_scales, inexact)
+        points = [
+            _carried(term, probe.y[i], features(probe.h[i]) @ log_scales)
+            for i in spaced(len(probe.y), int(count))
+        ]
+        if others:
+            nearest = np.abs((probe.h - center) / features.limits).sum(1).argmin()
+            points = [y := conditional_mode(terms, center, probe.y[nearest])]
+            others = {k: _modes(terms, _grid(features, k, KNOTS), y) for k in others}
+        base = Quadratic(*(np.mean(x, 0) for x in zip(*(term.at(center, y) for y in points))))
+    return Dependence(fitter.parts(base, y, others), log_scales, fitter.inexact)

@@ -11,7 +11,9 @@ import numpy as np
 
 from reparam.pytree import Array, Record, namespace
 
-PER_HYPERPARAMETER = 9
+# Those of the cubic B-splines that follow these features, in units of a hyperparameter's limit.
+KNOTS = np.arange(-9, 10) / 8
+_SMOOTH = 9
 _MOST_USED = 4
 # Beyond this distance from the center, the exponentials stay level.
 _REACH = 12.0
@@ -31,11 +33,18 @@ class Features(Record, tag="HyperparameterFeatures"):
         softplus = xp.logaddexp(self.center + change, 0)
         share = xp.exp(self.center + change - softplus)
         parts = change, softplus, change**2, ratio**-2, ratio**2, 1 / ratio, ratio, share, share**2
-        return xp.concatenate([xp.ones((*h.shape[:-1], 1)), *parts], -1)
+        away = 8 * xp.abs((change / self.limits)[..., None, :] - KNOTS[:, None])
+        splines = (xp.maximum(2 - away, 0) ** 3 - 4 * xp.maximum(1 - away, 0) ** 3) / 6
+        splines = splines.reshape(*h.shape[:-1], len(KNOTS) * h.shape[-1])
+        return xp.concatenate([xp.ones((*h.shape[:-1], 1)), *parts, splines], -1)
 
     def of(self, hyperparameter: int) -> np.ndarray:
         """The places of this one's features."""
-        return 1 + hyperparameter + len(self.center) * np.arange(PER_HYPERPARAMETER)
+        return 1 + hyperparameter + len(self.center) * np.arange(_SMOOTH)
+
+    def knots_of(self, hyperparameter: int) -> np.ndarray:
+        """The places of its B-splines."""
+        return 1 + hyperparameter + len(self.center) * (_SMOOTH + np.arange(len(KNOTS)))
 
 
 class Curves(NamedTuple):

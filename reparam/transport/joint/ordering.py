@@ -53,7 +53,7 @@ def _laplacian(graph: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(graph.sum(1) + 1e-3) - graph
 
 
-def dense_plan(size: int, extra: int) -> Plan:
+def dense_plan(size: int) -> Plan:
     """No column is sparse."""
     nothing = sparse.csc_array((size, size), dtype=bool)
     return Plan(np.arange(size), nothing, 0, float(_dense_cost(np.array(size))), True)
@@ -66,7 +66,7 @@ def cheapest_plan(graph: sparse.csr_array, precision: sparse.csr_array, extra: i
     hubs = np.diff(graph.indptr) > max(32, 4 * np.sqrt(size))
     rest, last = np.flatnonzero(~hubs), np.flatnonzero(hubs)
     if len(rest) < 2:
-        return dense_plan(size, extra)
+        return dense_plan(size)
     inner = graph[rest][:, rest]
     banded = np.append(rest[reverse_cuthill_mckee(sparse.csr_matrix(inner), True)], last)
     ordered = graph[banded][:, banded] + sparse.eye_array(size)

@@ -8,7 +8,7 @@ from reparam.target.structure import Structure
 from reparam.transport.joint.curvature import Curvature
 
 # The most elements in a site of hyperparameters, if it is constrained and if it is real.
-_MOST_CONSTRAINED, _MOST_REAL = 16, 4
+MOST_CONSTRAINED, _MOST_REAL = 16, 4
 
 
 class Roles(NamedTuple):
@@ -22,7 +22,7 @@ def first_roles(structure: Structure) -> Roles:
     """From the sites alone: a small one that is constrained is taken for a hyperparameter."""
     sites = structure.sites
     names = [n for n in structure.names("latent") if sites[n].size and not sites[n].circular]
-    small = [n for n in names if sites[n].constrained and sites[n].size <= _MOST_CONSTRAINED]
+    small = [n for n in names if sites[n].constrained and sites[n].size <= MOST_CONSTRAINED]
     return Roles(small, [name for name in names if name not in small])
 
 
