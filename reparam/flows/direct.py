@@ -132,3 +132,44 @@ class HeavyTails(Layer, tag="HeavyTails"):
         y = np.sinh(self._forward_angle(x))
         slope = np.exp(self.log_weight) * np.sqrt((1 + x**2) / (1 + y**2))
         return y, (score + x / (1 + x**2)) * slope - y / (1 + y**2), -np.log(slope).sum(-1)
+
+
+class SomeTails(Layer, tag="SomeTails"):
+    """`tails` for the elements at some distinct `places`, where all would cost too much."""
+
+    places: Array
+    tails: HeavyTails
+    in_numpy = True
+
+    def _put(self, whole: Array, part: Array) -> Array:
+        if namespace(whole, part) is jnp:
+            return jnp.asarray(whole).at[..., self.places].set(part, unique_indices=True)
+        whole = whole.copy()
+        whole[..., self.places] = part
+        return whole
+
+    def _take(self, whole: Array) -> Array:
+        return namespace(whole, self).take(whole, self.places, -1)
+
+    def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        part, log_det = self.tails.forward_and_log_det(self._take(x))
+        return self._put(x, part), log_det
+
+    def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        part, log_det = self.tails.inverse_and_log_det(self._take(y))
+        return self._put(y, part), log_det
+
+    def pull_back(self, x: np.ndarray, score: np.ndarray) -> Pulled:
+        part, own, log_det = self.tails.pull_back(self._take(x), self._take(score))
+        return self._put(x, part), self._put(score, own), log_det
+
+    @property
+    def skew(self) -> np.ndarray:
+        """Each element's."""
+        return self._put(np.zeros(self.dim), self.tails.skew)
+
+    def like(self, tails: HeavyTails) -> "SomeTails":
+        """The same size of layer for the elements that `tails` changes most."""
+        places = np.argsort(-np.abs(tails.skew) - np.abs(tails.log_weight))[: len(self.places)]
+        own = HeavyTails.of(tails.log_weight[places], tails.skew[places])
+        return self.replace(places=places.astype(np.uint32), tails=own)

@@ -13,7 +13,7 @@ from reparam.indices import spaced
 
 # Limits on the draws that span the linear map, and on the elements that get a skew.
 _MOST_DRAWS = 256
-_MOST_MARGINS = 128
+MOST_MARGINS = 128
 
 
 class Cloud(NamedTuple):
@@ -145,7 +145,7 @@ def fit_margins(cloud: Cloud, held: np.ndarray) -> tuple[ElementwiseAffine, Heav
     centre = np.clip((cloud.x + cloud.score).mean(0), -1, 1)
     cloud = Cloud(cloud.x - centre, cloud.score)
     errors = (cloud.x + cloud.score) ** 2
-    columns = np.argsort(-errors.mean(0))[:_MOST_MARGINS]
+    columns = np.argsort(-errors.mean(0))[:MOST_MARGINS]
     columns = columns[errors.mean(0)[columns] > 0.02]
     worst = Cloud(cloud.x[:, columns], cloud.score[:, columns])
     fitted = _gauss_newton(worst.take(~held), np.zeros((4, len(columns))), 3)

@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 
-from reparam.flows.direct import ElementwiseAffine, HeavyTails, LowRank
+from reparam.flows.direct import ElementwiseAffine, HeavyTails, LowRank, SomeTails
 from reparam.pytree import Array
 from reparam.transforms.base import Transform, VectorTransform
 from reparam.transforms.stack import Stack
+from reparam.transport.fisher import MOST_MARGINS
 
 
 class Whitening(VectorTransform):
@@ -15,7 +16,7 @@ class Whitening(VectorTransform):
     diagonal: ElementwiseAffine
     linear: LowRank
     margins: ElementwiseAffine
-    tails: HeavyTails | None
+    tails: HeavyTails | SomeTails | None
     flow: Stack | None = None
 
     @classmethod
@@ -31,7 +32,19 @@ class Whitening(VectorTransform):
 
     def cleared(self) -> "Whitening":
         """The identity with the same room, and no flow."""
-        return self.identity(*self.linear.directions.shape, skew=self.tails is not None)
+        identity = self.identity(*self.linear.directions.shape, skew=self.tails is not None)
+        return identity.with_some_tails() if isinstance(self.tails, SomeTails) else identity
+
+    def with_some_tails(self) -> "Whitening":
+        """With room for a skew in as many elements as a fit gives one."""
+        dim, zeros = self.linear.dim, np.zeros(MOST_MARGINS)
+        places, tails = np.arange(MOST_MARGINS, dtype=np.uint32), HeavyTails.of(zeros, zeros)
+        return self.replace(tails=SomeTails(dim, places, tails))
+
+    def with_margins(self, margins: ElementwiseAffine, tails: HeavyTails) -> "Whitening":
+        """With these, in the room that it has for them."""
+        some = self.tails.like(tails) if isinstance(self.tails, SomeTails) else None
+        return self.replace(margins=margins, tails=some or tails)
 
     def holding(self, pruned: Stack) -> "Whitening":
         """The map that `pruned` stands for, in the room of this identity."""
@@ -39,7 +52,7 @@ class Whitening(VectorTransform):
         for name, kind in (
             ("linear", LowRank),
             ("margins", ElementwiseAffine),
-            ("tails", HeavyTails),
+            ("tails", (HeavyTails, SomeTails)),
         ):
             if rest and isinstance(rest[0], kind):
                 parts[name] = rest.pop(0)

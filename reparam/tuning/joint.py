@@ -81,7 +81,10 @@ def _trial(sampler: Sampler, state: TuningState, block: JointGaussian) -> Tuning
     """Warm-up with the block, unless it leaves the draws so far less normal than they are now."""
     sites, old = sampler.target.sites, state.coordinates
     angles = {name: own for name, own in old.blocks.items() if sites[name].circular}
-    start = old.replace(blocks={block.site: block, **angles}, transform=old.transform.cleared())
+    # What is left to do is mostly in the hyperparameters, whose skew then matters at any size.
+    whitening = old.transform.cleared()
+    whitening = whitening.with_some_tails() if whitening.tails is None else whitening
+    start = old.replace(blocks={block.site: block, **angles}, transform=whitening)
     trial = state._replace(fit=Fit(start))
     trial = refitted(sampler, trial, pooled(state, 1, 0.2), margins=False, blocks=False)
     if os.environ.get("DBG"): print("misfit", trial.fit.misfit, state.fit.misfit)

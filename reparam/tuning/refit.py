@@ -84,7 +84,7 @@ def refit(
         whitening = old.transform.cleared().replace(diagonal=diagonal, linear=linear)
         if margins and whitening.tails is not None:
             affine, tails, cloud = fit_margins(cloud, held)
-            whitening = whitening.replace(margins=affine, tails=tails)
+            whitening = whitening.with_margins(affine, tails)
     except np.linalg.LinAlgError:
         return Fit(old)
     if not cloud.misfit < np.inf:

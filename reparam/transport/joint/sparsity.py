@@ -46,6 +46,14 @@ class Pattern(NamedTuple):
     seeds: np.ndarray
     reads: np.ndarray
     seeded: np.ndarray
+    # Which rows are linked to many others.
+    full: np.ndarray
+
+    def matrix(self, entries: np.ndarray) -> sparse.csc_array:
+        """The symmetric matrix with these `entries`."""
+        halved = entries / (1 + (self.rows == self.columns))
+        lower = sparse.csc_array((halved, (self.rows, self.columns)))
+        return lower + lower.T
 
     def times(self, entries: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The matrix with these `entries` times `x`."""
@@ -59,8 +67,11 @@ def _seeds(colors: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     return (colors == np.arange(colors.max(initial=-1) + 1)[:, None]) * amounts
 
 
-def find_pattern(product: Product, size: int, most_full: int, rng: np.random.Generator) -> Pattern:
-    """For a matrix with `size` rows, of which at most `most_full` are full."""
+def find_pattern(
+    product: Product, always: np.ndarray, most_full: int, rng: np.random.Generator
+) -> Pattern:
+    """For a matrix with at most `most_full` full rows, which get entries where `always` is set."""
+    size = len(always)
     width, full = 1, np.zeros(size, bool)
     while width * _FIRST_GROUPS < size:
         width *= _PARTS
@@ -78,7 +89,8 @@ def find_pattern(product: Product, size: int, most_full: int, rng: np.random.Gen
             raise TooDenseError
         rows, columns = rows[~full[rows]], columns[~full[rows]]
         if width == 1:
-            return _readable(rows, columns, full, product)
+            columns_of_full = product(_seeds(np.where(full, np.cumsum(full) - 1, -1), np.ones(size)))
+            return _readable(rows, columns, full, (columns_of_full != 0) | always)
         width //= _PARTS
         groups = np.arange(size) // width
         rows, columns = rows.repeat(_PARTS), np.add.outer(_PARTS * columns, range(_PARTS)).ravel()
@@ -87,17 +99,18 @@ def find_pattern(product: Product, size: int, most_full: int, rng: np.random.Gen
         reach = sparse.coo_array((np.ones(live.sum(), bool), places), (size, groups[-1] + 1))
 
 
-def _readable(rows: np.ndarray, columns: np.ndarray, full: np.ndarray, product: Product) -> Pattern:
+def _readable(rows: np.ndarray, columns: np.ndarray, full: np.ndarray, reach: np.ndarray) -> Pattern:
+    """From the entries of the other rows, and the places that each full column does `reach`."""
     size, own = len(full), np.arange(len(full))
     rows, columns = rows[~full[columns]], columns[~full[columns]]
     places = np.concatenate([rows, columns, own]), np.concatenate([columns, rows, own])
     linked = sparse.csr_array((np.ones(len(places[0])), places), (size, size))
     colors = np.where(full, np.cumsum(full) - 1, full.sum() + _colors(linked))
     seeds = _seeds(colors, np.ones(size))
-    which, others = np.nonzero(product(seeds[: full.sum()]))
+    which, others = np.nonzero(reach)
     hubs, below = np.flatnonzero(full)[which], sparse.tril(linked, -1)
     once = ~full[others] | (others > hubs)
     rows = np.concatenate([own, below.row, others[once]])
     columns = np.concatenate([own, below.col, hubs[once]])
     reads = colors[columns] * size + rows
-    return Pattern(np.maximum(rows, columns), np.minimum(rows, columns), seeds, reads, columns)
+    return Pattern(np.maximum(rows, columns), np.minimum(rows, columns), seeds, reads, columns, full)

@@ -36,8 +36,12 @@ class Term:
         self.elements = np.flatnonzero(probe.product(names)(rng.uniform(1, 2, (1, probe.size))))
         if not (size := len(self.elements)):
             return
+        self._ones = np.zeros(size) if total is None else total.ones[self.elements]
         self.pattern = find_pattern(
-            lambda seeds: self._measure(probe.h[-1], probe.y[-1], seeds)[1], size, MOST_DENSE, rng
+            lambda seeds: self._measure(probe.h[-1], probe.y[-1], seeds)[1],
+            self._ones > 0,
+            MOST_DENSE,
+            rng,
         )
         self.rows, self.columns = self.pattern.rows, self.pattern.columns
         if total is not None:
@@ -57,6 +61,20 @@ class Term:
         products = self.probe.denoised(products - total.times(a, vectors), 8 * products)
         return gradients[0, self.elements], products[:, self.elements], a
 
+    def _definite(self, entries: np.ndarray, a: np.ndarray) -> np.ndarray:
+        """Both together. A constant can pass between a full row and its element of `a`, and the
+        one that leaves the largest Schur complement keeps the sparse part positive definite."""
+        rows, columns, full, ones = *self.pattern[:2], self.pattern.full, self._ones
+        if not (full.any() and np.isfinite(entries).all()):
+            return np.append(entries, a)
+        matrix = self.pattern.matrix(entries)[~full]
+        ridge = self.probe.curvature.eps**0.5 * np.abs(entries[: len(a)][~full]) + 1e-300
+        inner = sparse.csc_matrix(matrix[:, ~full] + sparse.diags_array(ridge))
+        weights, passed = splu(inner).solve(ones[~full]), np.zeros_like(a)
+        passed[full] = weights @ matrix[:, full] / (weights @ ones[~full])
+        entries = entries - passed[rows] * ones[columns] - passed[columns] * ones[rows]
+        return np.append(entries, a + passed)
+
     def expand(self, h: np.ndarray, y: np.ndarray) -> tuple[Quadratic, np.ndarray]:
         """Its expansion to second order around one point, and its gradient there."""
         gradient, products, a = self._measure(h, y, self.pattern.seeds)
@@ -64,8 +82,8 @@ class Term:
         entries = products.ravel()[self.pattern.reads] / steps
         linear = gradient + self.pattern.times(entries, y[self.elements])
         if self.total is not None:
-            entries = np.append(entries, a[self.elements])
             linear += self.total.times(a, y)[self.elements]
+            entries = self._definite(entries, a[self.elements])
         return Quadratic(entries, linear), gradient
 
     def at(self, h: np.ndarray, y: np.ndarray) -> Quadratic:
