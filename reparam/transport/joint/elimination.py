@@ -79,29 +79,29 @@ class Elimination(Record, tag="Elimination"):
     dense: int = static()
     extra: int = static()
     transposed: UnitTriangular
-    # 1 at the diagonal's places in the vector.
-    diagonal: Array
+    # The column of each entry below a sparse pivot, those of the extra rows included.
+    columns: Array
     # Rows of i, j, k, p for `v[i] -= v[j] * v[k] / v[p]`, and the gradient's own for `substitute`.
     updates: Array
     reversal: Array
 
-    @property
-    def columns(self) -> Array:
-        """The column of each entry below a sparse pivot."""
-        extra = jnp.tile(jax.lax.iota("uint32", self.sparse), self.extra)
-        return jnp.concatenate([self.transposed.rows, extra])
-
-    def split(self, vector: Array) -> list[Array]:
+    def split(self, vector: Array) -> tuple[Array, Array, Array]:
         """The pivots, all that is below them, and the corner."""
-        return jnp.split(vector, [self.sparse, len(vector) - self.dense * (self.dense + self.extra)])
+        pivots, below, corner = jnp.split(vector, [self.sparse, self.sparse + len(self.columns)])
+        return pivots, below, corner.reshape(self.dense + self.extra, self.dense)
+
+    def join(self, pivots: Array, below: Array, corner: Array, diagonal: float) -> Array:
+        """The vector again, with its diagonal times a number."""
+        corner = corner * (1 + (diagonal - 1) * jnp.eye(*corner.shape))
+        return jnp.concatenate([diagonal * pivots, below, corner.ravel()])
 
     def factor(self, vector: Array) -> tuple[Cholesky, Array]:
         """`L`, and its inverse times each extra row."""
-        vector = vector * (1 + _RIDGE * jnp.finfo(vector.dtype).eps * self.diagonal)
+        vector = self.join(*self.split(vector), 1 + _RIDGE * float(jnp.finfo(vector.dtype).eps))
         pivots, below, corner = _eliminate(self, vector) if self.sparse else self.split(vector)
         entries, rows = jnp.split(below, [len(self.transposed.rows)])
         roots = jnp.sqrt(jnp.abs(pivots))
-        corner, ends = jnp.split(corner.reshape(self.dense + self.extra, self.dense), [self.dense])
+        corner, ends = jnp.split(corner, [self.dense])
         if self.dense:
             corner = _cholesky(corner)
             ends = solve_triangular(corner, ends.T, lower=True).T
@@ -135,9 +135,8 @@ def _eliminate_backward(saved: tuple, gradients: tuple) -> tuple:
     (plan, pivots, below), (of_pivots, of_below, of_corner) = saved, gradients
     of_below = of_below / gather(pivots, plan.columns)
     of_pivots = add_at(of_pivots, plan.columns, -of_below * below / 2)
-    twice = 1 + plan.diagonal
-    start = jnp.concatenate([of_pivots, of_below, of_corner]) * twice
-    return None, substitute(start, below, *plan.reversal) / twice
+    total = substitute(plan.join(of_pivots, of_below, of_corner, 2.0), below, plan.reversal)
+    return None, plan.join(*plan.split(total), 0.5)
 
 
 _eliminate.defvjp(_eliminate_forward, _eliminate_backward)

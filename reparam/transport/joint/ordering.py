@@ -20,7 +20,7 @@ _MOST_BAND_WORK = 4e9
 
 
 def _dense_cost(size: np.ndarray) -> np.ndarray:
-    return 5.0 * (size > 0) + 0.007 * size**2.0 + 6e-5 * size**3.0
+    return 12.0 * (size > 0) + 0.007 * size**2.0 + 6e-5 * size**3.0
 
 
 class Plan(NamedTuple):
@@ -134,14 +134,12 @@ class Places:
         reversal = np.hstack(steps)
         reversal = reversal[:3, np.argsort(-reversal[3], kind="stable")]
         reversal[2] -= self.sparse
-        diagonal = np.zeros(self.length)
-        diagonal[self(*[np.arange(self.size)] * 2)] = 1
         return Elimination(
             self.sparse,
             self.dense,
             self.extra,
             UnitTriangular(self.columns.astype(np.uint32), self.rows.astype(np.uint32)),
-            diagonal,
+            np.append(self.columns, np.tile(np.arange(self.sparse), self.extra)).astype(np.uint32),
             np.column_stack([i, j, k, p]).astype(np.uint32),
-            reversal.astype(np.uint32),
+            np.ascontiguousarray(reversal.T, np.uint32),
         )

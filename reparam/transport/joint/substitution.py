@@ -33,17 +33,20 @@ def add_at(vector: Array, indices: Array, values: Array) -> Array:
     return jnp.asarray(vector).at[indices].add(values, mode="clip", wrap_negative_indices=False)
 
 
-def substitute(x: Array, weights: Array, *indices: Array, reverse: bool = False) -> Array:
-    """`x[i] -= x[j] * weights[k]` for each of the `indices` i, j and k in turn."""
+def substitute(x: Array, weights: Array, indices: Array, *, reverse: bool = False) -> Array:
+    """`x[i] -= x[j] * weights[k]` for each i, j and k in turn.
+
+    `indices` is an array with these in its rows, or else three vectors.
+    """
 
     @sequential_vmap
-    def loop(x: Array, weights: Array, indices: tuple) -> Array:
-        def update(x: Array, at: tuple) -> tuple[Array, None]:
+    def loop(x: Array, weights: Array, indices: Array) -> Array:
+        def update(x: Array, at: Array) -> tuple[Array, None]:
             return lowered(x, at[0], element(x, at[1]) * element(weights, at[2])), None
 
         return jax.lax.scan(update, x, indices, reverse=reverse)[0]
 
-    return loop(x, weights, indices) if len(indices[0]) else x
+    return loop(x, weights, indices) if len(weights) else x
 
 
 class UnitTriangular(Record, tag="UnitTriangular"):
@@ -67,7 +70,7 @@ def _counter(matrix: UnitTriangular) -> Array:
 
 @jax.custom_vjp
 def _solve(matrix: UnitTriangular, entries: Array, b: Array) -> Array:
-    return substitute(b, entries, matrix.rows, matrix.columns, _counter(matrix))
+    return substitute(b, entries, (matrix.rows, matrix.columns, _counter(matrix)))
 
 
 def _solve_forward(matrix: UnitTriangular, entries: Array, b: Array) -> tuple[Array, tuple]:
@@ -78,7 +81,7 @@ def _solve_forward(matrix: UnitTriangular, entries: Array, b: Array) -> tuple[Ar
 def _solve_backward(saved: tuple, gradient: Array) -> tuple:
     matrix, entries, x = saved
     of_b = substitute(
-        gradient, entries, matrix.columns, matrix.rows, _counter(matrix), reverse=True
+        gradient, entries, (matrix.columns, matrix.rows, _counter(matrix)), reverse=True
     )
     return None, -gather(of_b, matrix.rows) * gather(x, matrix.columns), of_b
 
