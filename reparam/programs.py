@@ -67,12 +67,15 @@ class Replay:
 
 
 class Effort(Enum):
-    """How hard XLA tries, by its options. Each compiles faster than the one before."""
+    """How hard XLA tries, by its options. The later ones compile faster."""
 
     FULL = ()
     LESS = (("xla_backend_optimization_level", 1),)
     # Each operation in a loop then costs a call, which only an inner loop makes dear.
     UNFUSED_LOOPS = (*LESS, ("xla_disable_hlo_passes", "small-while-loop-hoisting"))
+    # XLA's library of sums and products holds on to memory from every step of a loop, until the
+    # program ends. With long vectors that comes to gigabytes.
+    NO_LIBRARY = (*LESS, ("xla_disable_hlo_passes", "dot-library-rewriter"))
     # This runs about five times slower.
     NONE = (("xla_backend_optimization_level", 0),)
 

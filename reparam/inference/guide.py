@@ -26,6 +26,7 @@ from reparam.transforms.stack import Stack
 from reparam.transport.coordinates import Coordinates, Transport
 from reparam.transport.plan import plan_blocks
 from reparam.transport.transported import Transported
+from reparam.tuning.tuned import Tuned
 
 # Above this dimension the default flow has no dense layer.
 _DENSE = 256
@@ -52,6 +53,8 @@ class AutoFlow(AutoGuide):
         prefix: For the names of the guide's own sites.
         init_loc_fn: The init strategy that says where the guide starts.
         init_scale: Its first spread, in unconstrained units.
+        tuned: This model from `tune` or `load`. The guide then keeps its coordinates, with any
+            joint Gaussian block, and starts as a standard normal in them.
     """
 
     def __init__(
@@ -62,13 +65,17 @@ class AutoFlow(AutoGuide):
         prefix: str = "auto",
         init_loc_fn: Callable = init_to_feasible,
         init_scale: float = 0.3,
+        tuned: Tuned | None = None,
     ) -> None:
+        if tuned is not None and not isinstance(tuned, Tuned):
+            raise ReparamError(f"tuned is {tuned!r}. Pass a model from reparam.tune or load.")
         if isinstance(flow, Transform):
             raise ReparamError(
                 "AutoFlow finds the dimension itself. Pass flow=lambda key, dim: ..."
             )
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
         self._make_flow, self._init_scale = flow, init_scale
+        self._frozen = None if tuned is None else tuned.coordinates
         self._target: Any = None
 
     def _set_up(self, *args: Any, **kwargs: Any) -> None:
@@ -84,7 +91,12 @@ class AutoFlow(AutoGuide):
         # The first call may be inside a trace, whose values must not outlive it.
         with jax.ensure_compile_time_eval():
             flow = Stack(self._make_flow(jax.random.key(0), target.layout.dim))
-        self._unfitted = Coordinates(target.layout, plan_blocks(target.structure), flow)
+        if self._frozen and not self._frozen.layout.matches(target.layout):
+            raise ReparamError(
+                "the latents of this model differ from those of the tuned one. Tune this model."
+            )
+        blocks = {} if self._frozen else plan_blocks(target.structure)
+        self._unfitted = Coordinates(target.layout, blocks, flow)
         self._target = target
 
     def _start(self, key: Array, target: Target) -> Array:
@@ -103,9 +115,9 @@ class AutoFlow(AutoGuide):
         return jax.jit(lambda u: self._unfitted.standardize(target, u))(u)
 
     def _first_params(self, key: Array, target: Target) -> dict[str, Any]:
-        loc = self._start(key, target)
+        loc = jnp.zeros(target.layout.dim) if self._frozen else self._start(key, target)
         weights = {
-            "affine": (loc, jnp.full_like(loc, np.log(self._init_scale))),
+            "affine": (loc, jnp.full_like(loc, 0 if self._frozen else np.log(self._init_scale))),
             "blocks": {name: block.weights() for name, block in self._unfitted.blocks.items()},
         }
         params = jax.tree.map(lambda weight: jnp.asarray(weight) / _PACE, weights)
@@ -125,10 +137,11 @@ class AutoFlow(AutoGuide):
             )
         affine, blocks = jax.tree.map(lambda p: _PACE * p, (params["affine"], params["blocks"]))
         flow = flows.with_weights(unfitted.transform, [_FLOW_PACE * p for p in params["flow"]])
-        return unfitted.replace(
-            blocks={name: b.with_weights(blocks[name]) for name, b in unfitted.blocks.items()},
-            transform=Stack(flows.ElementwiseAffine.of(*affine), flow),
-        )
+        transform = Stack(flows.ElementwiseAffine.of(*affine), flow)
+        if self._frozen:
+            return self._frozen.replace(transform=Stack(self._frozen.transform, transform))
+        blocks = {name: b.with_weights(blocks[name]) for name, b in unfitted.blocks.items()}
+        return unfitted.replace(blocks=blocks, transform=transform)
 
     def _with_arguments(self, args: tuple, kwargs: dict[str, Any], *, keep: bool) -> Target:
         """The target for these arguments. If there are none and `keep`, the first ones stay."""

@@ -33,26 +33,33 @@ _SUPERSEDED = {"dense_mass", "step_size", "find_heuristic_step_size", "regulariz
 
 
 class Packed(Record):
-    """Coordinates as one vector, since `MCMC` handles each array of a state by itself."""
+    """Coordinates as a vector for each dtype, since `MCMC` handles a state's arrays one by one."""
 
-    vector: Array
+    vectors: dict[str, Array]
     tree: Any = static()
-    shapes: tuple = static()
+    # Each leaf's dtype and shape.
+    types: tuple = static()
     # The model's fingerprint. As part of the state's type, it keeps `MCMC` from reusing code that
     # was compiled before a global or an array changed.
     tuned_for: bytes = static()
 
     @classmethod
     def of(cls, coordinates: Coordinates, tuned_for: bytes) -> "Packed":
-        """The vector of these."""
+        """The vectors of these."""
         leaves, tree = jax.tree.flatten(coordinates)
-        vector = np.concatenate([*map(np.ravel, leaves)])
-        return cls(vector, tree, tuple(map(np.shape, leaves)), tuned_for)
+        types = tuple((np.result_type(x).name, np.shape(x)) for x in leaves)
+        vectors = {
+            dtype: np.concatenate([x for x, (own, _) in zip(leaves, types) if own == dtype], None)
+            for dtype in dict(types)
+        }
+        return cls(vectors, tree, types, tuned_for)
 
     def unpacked(self) -> Coordinates:
         """The coordinates again."""
-        leaves = split(self.vector, dict(enumerate(self.shapes)))
-        return jax.tree.unflatten(self.tree, leaves.values())
+        leaves: dict[int, Array] = {}
+        for dtype, vector in self.vectors.items():
+            leaves |= split(vector, {i: x for i, (own, x) in enumerate(self.types) if own == dtype})
+        return jax.tree.unflatten(self.tree, [leaves[i] for i in sorted(leaves)])
 
 
 class AdaptState(NamedTuple):

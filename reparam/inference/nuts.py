@@ -51,7 +51,7 @@ def _verdict(health: Health, state: TuningState, draws: Draws, *, resumed: bool)
         verdict += " The saved coordinates do not suit this posterior, so pass the plain model."
     if state.joint.note and not (state.joint.is_used or health.mixed):
         verdict += f" {state.joint.note}"
-    if (health.unresolved or not health.modes) and draws.z.dtype == np.float32:
+    if (health.unresolved or not health.modes) and draws.lp.dtype == np.float32:
         verdict += " If the model needs more digits than float32 has, call numpyro.enable_x64()."
     return verdict
 

@@ -55,10 +55,10 @@ class Draws(NamedTuple):
         return jnp.hstack(self, dtype=self.z.dtype)
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Draws":
-        """From an array of such rows."""
-        steps, diverging, *others = np.moveaxis(rows[..., 1 - len(cls._fields) :], -1, 0)
-        return cls(rows[..., : 1 - len(cls._fields)], steps.astype(int), diverging > 0, *others)
+    def of(cls, z: np.ndarray, stats: np.ndarray) -> "Draws":
+        """From the two parts of an array of such rows."""
+        steps, diverging, *others = np.moveaxis(stats, -1, 0)
+        return cls(z, steps.astype(int), diverging > 0, *others)
 
 
 def _unused_key() -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from reparam import devices
@@ -23,7 +24,8 @@ from reparam.transforms.base import Transform
 from reparam.transport.coordinates import Coordinates, Scores
 
 # A chunk has as many rows as hold this many numbers, within these limits.
-_CHUNK_NUMBERS, _CHUNK_ROWS = 50_000, (25, 100)
+_CHUNK_NUMBERS, _CHUNK_ROWS = 50_000, (10, 100)
+_LONG_VECTOR, _MOST_DOUBLES = 2000, 2**25
 
 
 class Plan(NamedTuple):
@@ -104,6 +106,7 @@ class Sampler:
             layers = coordinates.transform.layers
             loops = uses(chunk.jaxpr, "scan", "while") or not all(x.in_numpy for x in layers)
             effort = Effort.LESS if loops else Effort.UNFUSED_LOOPS
+            effort = Effort.NO_LIBRARY if coordinates.layout.dim > _LONG_VECTOR else effort
             programs[key] = devices.spread(
                 chunk,
                 *example,
@@ -121,11 +124,17 @@ class Sampler:
         program = self.prepare(blocks)
         task, shape = int(Task.SCORE_W if is_w else Task.SCORE_U), self._blank.noise.shape
         count = max(-(-len(points) // self._rows), min(len(points) // 16, program.width), 1)
-        parts = np.array_split(points, count)
-        schedules = [self._blank._replace(count=len(x), noise=np.resize(x, shape)) for x in parts]
-        results = program([(blocks, task, self._still, schedule) for schedule in schedules])
-        rows = [scores[: len(x)] for x, (_, (_, scores)) in zip(parts, results)]
-        return scores_of(np.concatenate(rows, dtype=float))
+        parts = np.array_split(np.arange(len(points)), count)
+        rows = np.empty((len(points), (len(Scores._fields) - 1) * shape[1] + 1))
+        # In waves, since memory that the threads have held is seldom given back.
+        for wave in (parts[i : i + 2 * program.width] for i in range(0, count, 2 * program.width)):
+            schedules = [
+                self._blank._replace(count=len(i), noise=np.resize(points[i], shape)) for i in wave
+            ]
+            results = program([(blocks, task, self._still, schedule) for schedule in schedules])
+            for i, (_, (_, scores)) in zip(wave, results):
+                rows[i] = scores[: len(i)]
+        return scores_of(rows)
 
     def _schedule(self, plan: Plan, first: int, rng: np.random.Generator) -> Schedule:
         """For the chunk that begins at draw `first`."""
@@ -145,7 +154,7 @@ class Sampler:
         """The `u` of draws by chain, for chains that began at these unconstrained `starts`."""
         u = coordinates.unwhiten(z.reshape(-1, z.shape[-1]))[0]
         if coordinates.blocks:
-            parts = np.array_split(u, -(-len(u) // (8 * self._rows)))
+            parts = np.array_split(u, -(-len(u) // (4 * self._rows)))
             u = np.concatenate([self.score(coordinates, w, True).u.copy() for w in parts])
         u = u.reshape(z.shape)
         # Rounding can take a draw to where a prior fails, and a chain would never leave a NaN.
@@ -187,7 +196,11 @@ class Sampler:
             for z, score, height in zip(*start)
         ]
         program = self.prepare(first_plan, len(plans) * (shared and len(plans) > 4 * self.chains))
-        total, whole = len(plans[0].log_steps), None
+        total, dim, dtype = len(plans[0].log_steps), positions.shape[1], jnp.result_type(float)
+        # `z` has a spread of about 1, so float32 rounds it by far less than any Monte Carlo error.
+        is_large = len(plans) * total * dim > _MOST_DOUBLES
+        z = np.empty((len(plans), total, dim), np.float32 if is_large else dtype)
+        stats = np.empty((len(plans), total, len(Draws._fields) - 1), dtype)
         for first in range(0, total, self._rows):
             count = min(self._rows, total - first)
             calls = [
@@ -195,11 +208,10 @@ class Sampler:
                 for p, c in zip(plans, chains)
             ]
             results = program(calls)
-            chains, parts = [chain for chain, _ in results], [rows for _, (rows, _) in results]
-            if whole is None:
-                whole = np.empty((len(plans), total, parts[0].shape[1]), parts[0].dtype)
-            whole[:, first : first + count] = [part[:count] for part in parts]
-            draws = Draws.of(whole[:, : first + count])
+            chains, end = [chain for chain, _ in results], first + count
+            for i, (_, (rows, _)) in enumerate(results):
+                z[i, first:end], stats[i, first:end] = rows[:count, :dim], rows[:count, dim:]
+            draws = Draws.of(z[:, :end], stats[:, :end])
             self.gradients += int(draws.n_steps[:, first:].sum())
             self.on_draws(count)
             yield draws

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -74,6 +75,10 @@ class Layout(Record, tag="Layout"):
     def dim(self) -> int:
         """The length of the vector."""
         return sum(slot.size for slot in self.slots)
+
+    def matches(self, other: "Layout") -> bool:
+        """Whether the two have the same latents, of the same shapes."""
+        return jax.tree.structure(self) == jax.tree.structure(other)  # type: ignore[operator]
 
     def split(self, vector: Array) -> dict[str, Array]:
         """Each site's part of the last axis, in its unconstrained shape."""

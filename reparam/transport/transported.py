@@ -88,7 +88,7 @@ class Transported(OneSiteModel):
             handler = Transport(self.coordinates, layout.join(prior.free), inverse=True)
             w = handler.run(call, prior.others).vector("w")
             drawn, log_det = self.transform.forward_and_log_det(w)
-            handler.log_det = -log_det
+            handler.log_det -= log_det
         else:
             handler, drawn = self.coordinates.at(jnp.asarray(z)), None
             result = handler.execute(call)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from reparam.sampler.sampler import Sampler
 from reparam.target.structure import Structure
 from reparam.transport.joint.block import JointGaussian
 from reparam.transport.joint.curvature import Curvature
-from reparam.transport.joint.fitting import fit_joint
+from reparam.transport.joint.fitting import SingularError, fit_joint
 from reparam.transport.joint.ordering import Plan
 from reparam.transport.joint.roles import MOST_CONSTRAINED, first_roles
 from reparam.transport.joint.sparsity import TooDenseError
@@ -26,6 +27,8 @@ _DRAWS, _TRIAL_DRAWS = 4500, 1000
 _RECOMPILATION = 1.25
 # What further windows may yet make of the effective draws that the first ones show.
 _MATURING = 2.0
+# The noise in a misfit, for each dimension. And a distance in `z` that no window's median reaches.
+_NOISE, _FAR = 0.05, 4.0
 
 
 class _Option(NamedTuple):
@@ -77,25 +80,81 @@ def _form(block: JointGaussian, plan: Plan) -> str:
     )
 
 
-def _trial(sampler: Sampler, state: TuningState, block: JointGaussian) -> TuningState | None:
-    """Warm-up with the block, unless it leaves the draws so far less normal than they are now."""
+def _with(sampler: Sampler, state: TuningState, block: JointGaussian) -> TuningState:
+    """The state with `block` for all but the angles, and a whitening for the latest draws."""
     sites, old = sampler.target.sites, state.coordinates
     angles = {name: own for name, own in old.blocks.items() if sites[name].circular}
     # What is left to do is mostly in the hyperparameters, whose skew then matters at any size.
     whitening = old.transform.cleared()
     whitening = whitening.with_some_tails() if whitening.tails is None else whitening
     start = old.replace(blocks={block.site: block, **angles}, transform=whitening)
-    trial = state._replace(fit=Fit(start))
-    trial = refitted(sampler, trial, pooled(state, 1, 0.2), margins=False, blocks=False)
-    if os.environ.get("DBG"): print("misfit", trial.fit.misfit, state.fit.misfit)
-    if not trial.fit.misfit < state.fit.misfit + 0.02 * state.dim:
-        return None
-    # In nearly normal coordinates a path can miss its U-turn, and these gradients are dear.
-    depth = max(math.ceil(math.log2(3 * state.dim**0.25)), 4)
-    for i, length in enumerate(state.settings.joint_windows):
-        trial = window(sampler, trial, length, depth)
-        trial = refitted(sampler, trial, pooled(trial, 1 + i, 0.1), margins=i > 0, blocks=False)
-    return choose_step_size(sampler, trial, depth)
+    state = state._replace(fit=Fit(start))
+    return refitted(sampler, state, pooled(state, 1, 0.2), margins=False, blocks=False)
+
+
+def _misfit(state: TuningState, block: JointGaussian) -> float:
+    """The whitened one, or the block's own, which stays small where chains have yet to arrive."""
+    if (scores := state.fit.scores) is None:
+        return np.inf
+    errors = state.coordinates.layout.split((scores.w + scores.score_w).var(0))
+    return min(state.fit.misfit, sum(errors[name].sum() for name in block.sites))
+
+
+def _has_moved(state: TuningState) -> bool:
+    """Whether the last window has left the region that the whitening was fitted to."""
+    z = state.windows[-1].draws.z
+    return bool(np.abs(np.median(z[:, z.shape[1] // 2 :], (0, 1))).max() > _FAR)
+
+
+def _depth(state: TuningState) -> int:
+    """In nearly normal coordinates a path can miss its U-turn, and these gradients are dear."""
+    return max(math.ceil(math.log2(3 * state.dim**0.25)), 4)
+
+
+def _arrive(sampler: Sampler, state: TuningState) -> tuple[TuningState, bool]:
+    """Short windows until the chains stay, and whether they had far to go."""
+    settings, count, moved = state.settings, 0, True
+    while moved and count <= settings.most_joint_repeats:
+        state, count = window(sampler, state, settings.joint_windows[0], _depth(state)), count + 1
+        moved = _has_moved(state)
+        if os.environ.get("DBG"): print(moved,state.positions[:,:3].round(1).tolist(),state.log_steps.round(1))
+        draws = pooled(state, 1, 0.5 if moved else 0.1)
+        state = refitted(sampler, state, draws, margins=False, blocks=False)
+    return state, count > 1
+
+
+def _trial(
+    sampler: Sampler, state: TuningState, pays: Callable[[Plan], bool]
+) -> tuple[TuningState, JointGaussian, Plan] | str:
+    """Warm-up with a block whose plan `pays`, or why there is none."""
+    try:
+        curvature = Curvature(sampler.target)
+    except (TypeError, ValueError, NotImplementedError):
+        return "JAX cannot take this model's second derivatives"
+    state, rng = state.split()
+    try:
+        block, plan = fit_joint(curvature, pooled(state, 1, 0.2), rng)
+        if os.environ.get("DBG"): print(_form(block, plan), plan.cost, block.hyperparameters)
+        if not pays(plan):
+            return "factoring its precision matrix would cost more than it could gain"
+        trial = _with(sampler, state, block)
+        if os.environ.get("DBG"): print("misfit", trial.fit.misfit,_misfit(trial,block), state.fit.misfit)
+        if not _misfit(trial, block) < state.fit.misfit + _NOISE * state.dim:
+            return f"even given the rest, {_listed(block.sites)} are far from normal"
+        trial, moved = _arrive(sampler, trial)
+        if moved:
+            if os.environ.get("DBG"): print("moved")
+            block, plan = fit_joint(curvature, pooled(trial, 1, 0.2), rng)
+            trial = _with(sampler, trial, block)
+    except TooDenseError:
+        return f"over {MOST_DENSE} of its elements are each linked to many others"
+    except SingularError:
+        return "its precision matrix is singular or not finite"
+    finally:
+        sampler.gradients += 2 * curvature.products
+    trial = window(sampler, trial, state.settings.joint_windows[1], _depth(state))
+    trial = refitted(sampler, trial, pooled(trial, 2, 0.1), margins=True, blocks=False)
+    return choose_step_size(sampler, trial, _depth(state)), block, plan
 
 
 def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningState:
@@ -128,18 +187,10 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
         return state
     if obstacle := _obstacle(structure, settings):
         return declined(obstacle)
-    state, rng = state.split()
-    try:
-        block, plan = fit_joint(curvature := Curvature(sampler.target), pooled(state, 1, 0.2), rng)
-    except TooDenseError:
-        return declined(f"over {MOST_DENSE} of its elements are each linked to many others")
-    finally:
-        sampler.gradients += 2 * curvature.products
-    if os.environ.get("DBG"): print(_form(block, plan), plan.cost, block.hyperparameters, f"promise {with_block(plan.cost, ideal).rate/now.rate:.1f}")
-    if with_block(plan.cost, ideal).rate < now.rate:
-        return declined("factoring its precision matrix would cost more than it could gain")
-    if (trial := _trial(sampler, state, block)) is None:
-        return declined(f"even given the rest, {_listed(block.sites)} are far from normal")
+    outcome = _trial(sampler, state, lambda plan: with_block(plan.cost, ideal).rate > now.rate)
+    if isinstance(outcome, str):
+        return declined(outcome)
+    trial, block, plan = outcome
     tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
     # The trial's work is spent either way.
     gain = tried.rate / now._replace(before=tried.before).rate

@@ -5,6 +5,7 @@ import numpy as np
 from reparam.pytree import Record, static
 from reparam.tables import Report, Table
 from reparam.target.structure import SiteInfo, Structure
+from reparam.transport.joint.block import JointGaussian
 from reparam.tuning.state import TuningState
 
 
@@ -38,7 +39,9 @@ def _why_alone(site: SiteInfo, structure: Structure) -> str:
 
 
 def _choice(name: str, state: TuningState, structure: Structure) -> tuple[str, str]:
-    coordinates, _, scores = state.fit
+    (coordinates, _, scores), blocks = state.fit, state.coordinates.blocks.values()
+    if any(isinstance(b, JointGaussian) and name in b.hyperparameters for b in blocks):
+        return "hyperparameter", "the joint Gaussian block is standardized given its value"
     if name not in coordinates.by_site:
         return "left alone", _why_alone(structure.sites[name], structure)
     if scores is None:

@@ -31,7 +31,9 @@ class Settings(NamedTuple):
     joint_promises: tuple[float, ...] = (15.0, 3.0, 1.3)
     least_members: int = 8
     most_hyperparameters: int = 40
+    # The first of its windows is repeated while the chains are still on their way.
     joint_windows: tuple[int, ...] = (30, 60)
+    most_joint_repeats: int = 10
     # Coordinates that were tuned before get such windows, until the chains have settled.
     resuming_draws: int = 40
     most_resuming_windows: int = 10
@@ -41,6 +43,8 @@ class Settings(NamedTuple):
     rank: int = 48
     large_dim: int = 512
     large_rank: int = 12
+    # In a longer scan, a transport at each step makes a gradient up to 200 times as dear.
+    long_scan: int = 512
     # A fit sees at most this many numbers, which bounds its time and memory.
     most_fitted_numbers: int = 1_200_000
     # Above `flow_dim`, warm-up has too few draws to train a flow. It always gets `flow_draws`,

@@ -30,11 +30,20 @@ def first_coordinates(target: Target, settings: Settings) -> Coordinates:
     large = dim > settings.large_dim
     rank = settings.large_rank if large else min(dim, settings.rank)
     whitening = Whitening.identity(dim, rank, skew=not large)
-    return Coordinates(target.layout, plan_blocks(target.structure, local=True), whitening)
+    blocks = {
+        name: block
+        for name, block in plan_blocks(target.structure, local=True).items()
+        if (site := target.sites[name]).circular
+        or not (site.step_axes and site.shape[0] > settings.long_scan)
+    }
+    return Coordinates(target.layout, blocks, whitening)
 
 
 def _early_window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
-    return window(sampler, refitted(sampler, state, pooled(state, 1, 0.3), margins=False), length)
+    settings = state.settings
+    hasty = length == settings.shared_windows[0] and state.dim > settings.large_dim
+    state = refitted(sampler, state, pooled(state, 1, 0.3), margins=False)
+    return window(sampler, state, length, settings.solo_depth + 1 if hasty else np.inf)
 
 
 def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:

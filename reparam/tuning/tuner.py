@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from reparam.errors import require_counts
@@ -28,8 +27,7 @@ def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
     """For a tuned model whose coordinates cover all its latents, the plain model's target."""
     if isinstance(tuned := call.model, Tuned):
         plain = Target.of(tuned.model, call.args, call.kwargs)
-        now, saved = map(jax.tree.structure, (plain.layout, tuned.coordinates.layout))
-        if now == saved:  # type: ignore[operator]
+        if plain.layout.matches(tuned.coordinates.layout):
             return plain, tuned.tuning
     return Target.of(call.model, call.args, call.kwargs), None
 

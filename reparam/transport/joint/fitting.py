@@ -22,6 +22,10 @@ from reparam.transport.joint.terms import Term
 _ALIKE = 6
 
 
+class SingularError(Exception):
+    """A precision matrix is singular or not finite."""
+
+
 def _groups(curvature: Curvature, roles: Roles) -> list[list[str]]:
     """Terms that are measured together."""
     sites, alike = curvature.target.sites, defaultdict(list)
@@ -78,7 +82,21 @@ def fit_joint(
 
     Raises:
         TooDenseError: If no sparse form is found, and the block is too large for a dense one.
+        SingularError: If the draws or the derivatives are of no use.
     """
+    if not draws.std(0).all():
+        raise SingularError
+    try:
+        # Underflow far out on a grid is expected, and leaves values that are then left out.
+        with np.errstate(all="ignore"):
+            return _fit(curvature, draws, rng)
+    except (np.linalg.LinAlgError, RuntimeError) as error:
+        raise SingularError from error
+
+
+def _fit(
+    curvature: Curvature, draws: np.ndarray, rng: np.random.Generator
+) -> tuple[JointGaussian, Plan]:
     roles = find_roles(curvature, draws, rng)
     probe = Probe(curvature, roles, draws)
     terms, low_rank = _terms(probe, _groups(curvature, roles), rng)

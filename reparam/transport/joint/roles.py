@@ -12,7 +12,7 @@ MOST_CONSTRAINED, _MOST_REAL = 16, 4
 
 
 class Roles(NamedTuple):
-    """Sites by name. An angle is in neither."""
+    """Sites by name. An angle is in neither, nor is a child of a discrete latent."""
 
     hyperparameters: list[str]
     members: list[str]
@@ -20,8 +20,12 @@ class Roles(NamedTuple):
 
 def first_roles(structure: Structure) -> Roles:
     """From the sites alone: a small one that is constrained is taken for a hyperparameter."""
-    sites = structure.sites
-    names = [n for n in structure.names("latent") if sites[n].size and not sites[n].circular]
+    sites, discrete = structure.sites, set(structure.names("discrete"))
+    names = [
+        name
+        for name in structure.names("latent")
+        if sites[name].size and not (sites[name].circular or sites[name].parents & discrete)
+    ]
     small = [n for n in names if sites[n].constrained and sites[n].size <= MOST_CONSTRAINED]
     return Roles(small, [name for name in names if name not in small])
 
