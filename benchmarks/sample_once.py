@@ -1,6 +1,7 @@
 """One cold run of one sampler on one model. Prints a line of JSON for `benchmarks.sampling`."""
 
 import json
+import resource
 import sys
 import time
 
@@ -11,19 +12,24 @@ from arviz_stats.base import array_stats
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
-from benchmarks.posteriors import POSTERIORS, exact_moments, largest_error
-from benchmarks.samplers import CHAINS, SAMPLERS
 
+def main(name, sampler, seed, database, precision, checkout):
+    sys.path.insert(0, checkout if sampler == "beside" else ".")
+    import reparam  # noqa: F401
 
-def main(name, sampler, seed, database, precision):
+    sys.path.pop(0)
+    from benchmarks.posteriors import exact_moments, largest_error
+    from benchmarks.samplers import CHAINS, MODELS, SAMPLERS
+
     jax.config.update("jax_enable_x64", precision == "64")
-    if sampler != "reparam":
+    if sampler not in ("reparam", "beside"):
         # Gives NumPyro both cores and one compilation, which its default of one device does not.
         numpyro.set_host_device_count(CHAINS)
-    posterior = POSTERIORS[name](database or None)
+    posterior = MODELS[name](database or None)
     start = time.perf_counter()
     run = SAMPLERS[sampler][0](name, posterior, int(seed))
     seconds = time.perf_counter() - start
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
     feasible = handlers.substitute(
         handlers.seed(posterior.model, 0), substitute_fn=init_to_feasible
@@ -34,7 +40,7 @@ def main(name, sampler, seed, database, precision):
     x = np.moveaxis(x[..., x.std((0, 1)) > 0], -1, 0).astype(float)
     result = {
         "model": name, "sampler": sampler, "seed": int(seed), "precision": precision,
-        "seconds": seconds,
+        "seconds": seconds, "memory": memory,
         "ess": float(np.nan_to_num(array_stats.ess(x)).min()), "r_hat": float(array_stats.rhat(x).max()),
         "gradients": int(run.gradients), "warmup_gradients": int(run.warmup_gradients),
         "divergences": int(run.divergences), "healthy": run.healthy,

@@ -12,8 +12,12 @@ from numpyro.infer.reparam import LocScaleReparam, NeuTraReparam
 from numpyro.infer.util import initialize_model
 
 import reparam
-from benchmarks.posteriors import POSTERIORS
+from benchmarks.posteriors import CORE, POSTERIORS
+from benchmarks.real_posteriors import REAL
+from benchmarks.structured import LARGE, STRUCTURED
 
+SETS = {"core": CORE, "small": POSTERIORS, "real": REAL, "structured": STRUCTURED, "large": LARGE}
+MODELS = POSTERIORS | REAL | STRUCTURED | LARGE
 CHAINS, WARMUP, DRAWS, SVI_STEPS = 4, 1000, 1000, 10_000
 
 # The sites that an expert would non-center, and those among them that LocScaleReparam can take.
@@ -156,6 +160,8 @@ def run_nutpie(name, posterior, seed, adaptation, chains=CHAINS):
 # Each sampler, and the models that it applies to where that is not all.
 SAMPLERS = {
     "reparam": (ours, None),
+    # Another checkout of reparam.
+    "beside": (ours, None),
     "nuts": (default, None),
     "dense": (lambda *run: default(*run, dense_mass=True), None),
     "non_centered": (non_centered, HIERARCHICAL),

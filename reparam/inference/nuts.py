@@ -16,6 +16,7 @@ from reparam.inference.health import Health, Worst, assess, least_ess
 from reparam.inference.round_trips import RoundTripCheck
 from reparam.inference.stats import stats_of
 from reparam.keys import require_key
+from reparam.memory import release_memory
 from reparam.model.call import Call
 from reparam.progress import Progress
 from reparam.pytree import Array
@@ -122,11 +123,14 @@ def nuts(
         if state.joint.is_used:
             convert = converter.compile(tuned.coordinates)
         bar.set_description("sampling")
+        state = state._replace(windows=())
+        release_memory()
         drawing, interrupted = Drawing(sampler, state, bar), False
 
         def result() -> tuple[Draws, Any, Worst | None]:
             if (draws := drawing.keep()) is None:
                 raise KeyboardInterrupt
+            release_memory()
             tree = convert(draws.z, stats_of(draws, max_tree_depth), tuned.coordinates)
             return draws, tree, None if min_ess is None else least_ess(tree, target.plain.structure)
 

@@ -25,7 +25,7 @@ from reparam.transport.coordinates import Coordinates, Scores
 
 # A chunk has as many rows as hold this many numbers, within these limits.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 50_000, (10, 100)
-_LONG_VECTOR, _MOST_DOUBLES = 2000, 2**25
+_LONG_VECTOR, _MOST_DOUBLES = 2000, 2**23
 
 
 class Plan(NamedTuple):
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 
 class _Compiled(NamedTuple):
-    """For blocks of one shape: the first transform met, and a program for each kind of transform."""
+    """For blocks of one shape: the first transform met, and a program for each kind."""
 
     chunk: Chunk
     transform: Transform

@@ -1,7 +1,6 @@
 """The stage that tries a joint Gaussian block, and keeps it if it gives more for the work."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,14 +24,14 @@ from reparam.tuning.work import Mixing, Work
 _DRAWS, _TRIAL_DRAWS = 4500, 1000
 # The second compilation, with that of the Hessian, as a multiple of the first.
 _RECOMPILATION = 1.25
-# What further windows may yet make of the effective draws that the first ones show.
-_MATURING = 2.0
+# A window is too short to tell a share below this from one that would leave the run unhealthy.
+_DOUBTFUL_SHARE = 0.2
 # The noise in a misfit, for each dimension. And a distance in `z` that no window's median reaches.
 _NOISE, _FAR = 0.05, 4.0
 
 
 class _Option(NamedTuple):
-    """One way to go on: the work that comes before its draws, the work of a step, and the mixing."""
+    """One way to go on: the work before its draws, the work of a step, and the mixing."""
 
     before: float
     step: float
@@ -117,7 +116,6 @@ def _arrive(sampler: Sampler, state: TuningState) -> tuple[TuningState, bool]:
     while moved and count <= settings.most_joint_repeats:
         state, count = window(sampler, state, settings.joint_windows[0], _depth(state)), count + 1
         moved = _has_moved(state)
-        if os.environ.get("DBG"): print(moved,state.positions[:,:3].round(1).tolist(),state.log_steps.round(1))
         draws = pooled(state, 1, 0.5 if moved else 0.1)
         state = refitted(sampler, state, draws, margins=False, blocks=False)
     return state, count > 1
@@ -134,16 +132,13 @@ def _trial(
     state, rng = state.split()
     try:
         block, plan = fit_joint(curvature, pooled(state, 1, 0.2), rng)
-        if os.environ.get("DBG"): print(_form(block, plan), plan.cost, block.hyperparameters)
         if not pays(plan):
             return "factoring its precision matrix would cost more than it could gain"
         trial = _with(sampler, state, block)
-        if os.environ.get("DBG"): print("misfit", trial.fit.misfit,_misfit(trial,block), state.fit.misfit)
         if not _misfit(trial, block) < state.fit.misfit + _NOISE * state.dim:
             return f"even given the rest, {_listed(block.sites)} are far from normal"
         trial, moved = _arrive(sampler, trial)
         if moved:
-            if os.environ.get("DBG"): print("moved")
             block, plan = fit_joint(curvature, pooled(trial, 1, 0.2), rng)
             trial = _with(sampler, trial, block)
     except TooDenseError:
@@ -160,8 +155,8 @@ def _trial(
 def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningState:
     """If the block is kept, the state has its step size too. It is tried only once.
 
-    It costs nothing unless ideal mixing would give `promise` times the effective draws for the work,
-    with the second compilation counted.
+    It costs nothing unless ideal mixing would give `promise` times the effective draws for the
+    work, with the second compilation counted.
     """
     settings, structure = state.settings, sampler.target.structure
     members = sum(structure.sites[name].size for name in first_roles(structure).members)
@@ -179,8 +174,6 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
     def declined(why: str) -> TuningState:
         return state._replace(joint=JointTrial(note=f"A joint Gaussian block is not used: {why}."))
 
-    early = np.isnan(state.step_size)
-    if os.environ.get("DBG"): print(early, now.mixing, f"promise {with_block(0.0, ideal).rate/now.rate:.1f}")
     if with_block(0.0, ideal).rate < promise * now.rate:
         return state
     if _is_settled(state):
@@ -194,8 +187,7 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
     tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
     # The trial's work is spent either way.
     gain = tried.rate / now._replace(before=tried.before).rate
-    if os.environ.get("DBG"): print(tried.mixing, gain, trial.fit.misfit, trial.step_size)
-    if gain < (_MATURING if early else 1):
+    if gain < (0.5 if now.mixing.share < _DOUBTFUL_SHARE else 1):
         return declined(f"it was tried on {_listed(block.sites)}, and did no better for the work")
     given = f", given {_listed(block.hyperparameters)}" * bool(block.hyperparameters)
     note = (

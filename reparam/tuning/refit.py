@@ -68,7 +68,7 @@ def refit(
     margins: bool = False,
 ) -> Fit:
     """New coordinates for the draws `u`, or `old` if no finite fit is found."""
-    u = u[spaced(len(u), max(settings.most_fitted_numbers // u.shape[1], 100))]
+    u = u[spaced(len(u), max(settings.most_fitted_numbers // u.shape[1], 48))]
     parts = old.layout.split(u)
     new = old.replace(blocks={name: block.locate(parts) for name, block in old.blocks.items()})
     scores = sampler.score(new, u)

@@ -26,8 +26,8 @@ class Settings(NamedTuple):
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
     # What a kept draw's share of compiling and tuning costs, in gradients.
     overhead: float = 15.0
-    # A joint block is tried once it promises this many times the effective draws for the work: after
-    # each of the first shared windows, when the other coordinates will still improve, and at the end.
+    # A joint block is tried once it promises this many times the effective draws for the work:
+    # after each of the first windows, when the other coordinates may yet improve, and at the end.
     joint_promises: tuple[float, ...] = (15.0, 3.0, 1.3)
     least_members: int = 8
     most_hyperparameters: int = 40

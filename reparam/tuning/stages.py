@@ -121,7 +121,9 @@ def warm_up(
             state = stage(sampler, state)
         if not (moves_left and state.modes.misplaced):
             break
-        state = move_chains(sampler, state._replace(fit=Fit(coordinates), step_size=np.nan, joint=JointTrial()))
+        state = move_chains(
+            sampler, state._replace(fit=Fit(coordinates), step_size=np.nan, joint=JointTrial())
+        )
     return state
 
 

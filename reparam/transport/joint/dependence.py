@@ -57,7 +57,7 @@ def _scaled(term: Term, quadratic: Quadratic, log_scales: np.ndarray) -> Quadrat
 def _agree(term: Term, a: Quadratic, b: Quadratic, y: np.ndarray, tolerance: float) -> bool:
     """Entries that have underflowed do not count."""
     errors = np.abs(np.concatenate(a) - np.concatenate(b)) / _units(term, b, y)
-    return not (errors[np.isfinite(errors)] > tolerance).any() and np.isfinite(b.entries).all()
+    return bool((errors[np.isfinite(errors)] <= tolerance).all() and np.isfinite(b.entries).all())
 
 
 def _log_scales(old: Quadratic, new: Quadratic, tiny: float) -> np.ndarray:
@@ -80,7 +80,7 @@ def _scaling(term: Term, grid: np.ndarray, typical: Quadratic, y: np.ndarray) ->
 
     They are read at zero, where a multiplier leaves the likelihood's own curvature as it is.
     """
-    zero, tiny = np.zeros_like(y), term.probe.curvature.tiny ** 0.4
+    zero, tiny = np.zeros_like(y), term.probe.curvature.tiny**0.4
     first, rows = term.at(grid[_MIDDLE], zero), []
     for h in grid:
         rows.append(_log_scales(first, there := term.at(h, zero), tiny))
@@ -103,7 +103,9 @@ def _movers(term: Term, features: Features, y: np.ndarray) -> np.ndarray:
 
 def _grid(features: Features, k: int, points: np.ndarray) -> np.ndarray:
     """Values of the hyperparameters in which only one leaves the center."""
-    return features.center + np.outer(points, np.arange(len(features.center)) == k) * features.limits
+    return (
+        features.center + np.outer(points, np.arange(len(features.center)) == k) * features.limits
+    )
 
 
 def _modes(terms: list[Term], grid: np.ndarray, middle: np.ndarray) -> list[np.ndarray]:
@@ -133,14 +135,16 @@ class _Fitter:
         self.inexact += [] if exact else [k]
         return dict(zip(own[used].tolist(), weights))
 
-    def parts(self, base: Quadratic, y: np.ndarray, others: dict[int, list]) -> dict[int, Quadratic]:
-        """`base` is measured at `y`, and `others` has a point for each knot of some hyperparameters."""
+    def parts(
+        self, base: Quadratic, y: np.ndarray, others: dict[int, list]
+    ) -> dict[int, Quadratic]:
+        """`base` is measured at `y`. `others` has a point for each knot, by hyperparameter."""
         units = np.nan_to_num(_units(self.term, base, y), posinf=0) + 1e-300
         center = np.concatenate(base) / units
         parts = {0: center.copy()}
         for k, points in others.items():
             grid = _grid(self.features, k, KNOTS)
-            values = [np.concatenate(self.term.at(h, y)) / units for h, y in zip(grid, points)]
+            values = np.array([np.concatenate(self.term.at(*x)) for x in zip(grid, points)]) / units
             values = np.where(np.isfinite(values).all(1, keepdims=True), values, center)
             fitted = self.curves(k, grid[1:-1], values[1:-1] - center)
             if k in self.inexact and len(center) <= _MOST_BLENDED:

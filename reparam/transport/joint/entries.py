@@ -128,4 +128,6 @@ class Entries(NamedTuple):
             np.vstack([pairs[:, ~shared][:, rest.row], rest.col.astype(np.uint32)]),
             rest.data,
         )
-        return precision, _IN_VECTOR * (precision.vectors.size + exponents.size) + _LISTED * rest.nnz
+        return precision, _IN_VECTOR * (
+            precision.vectors.size + exponents.size
+        ) + _LISTED * rest.nnz

@@ -26,7 +26,7 @@ class Features(Record, tag="HyperparameterFeatures"):
     limits: Array
 
     def __call__(self, h: Array) -> Array:
-        """A constant 1, and then the first feature of each hyperparameter, the second, and so on."""
+        """A constant 1, then each hyperparameter's first feature, each one's second, and so on."""
         xp = namespace(h, self)
         change = xp.clip(h - self.center, -self.limits, self.limits)
         ratio = xp.exp(xp.clip(change, -_REACH, _REACH))
@@ -48,7 +48,7 @@ class Features(Record, tag="HyperparameterFeatures"):
 
 
 class Curves(NamedTuple):
-    """The features that are `used`, their `weights` for each curve, and whether the fit is exact."""
+    """The features that are `used`, their `weights` for each curve, and whether they are exact."""
 
     used: np.ndarray
     weights: np.ndarray
@@ -67,7 +67,7 @@ def fit_curves(features: np.ndarray, curves: np.ndarray, tolerance: float) -> Cu
     for count in range(1, _MOST_USED + 1):
         subsets = np.array(list(combinations(range(features.shape[1]), count)))
         spans = np.linalg.svd(features[:, subsets].swapaxes(0, 1), full_matrices=False)
-        basis = spans.U * (spans.S > np.sqrt(tolerance) / 30)[:, None]
+        basis = spans.U * (np.sqrt(tolerance) / 30 < spans.S)[:, None]
         errors = np.linalg.norm(summary - basis @ (basis.mT @ summary), axis=(1, 2))
         errors = np.maximum(errors / np.sqrt(max(whole.shape[1], 1)), tolerance)
         if exact := errors.min() <= tolerance:

@@ -28,7 +28,7 @@ class SingularError(Exception):
 
 def _groups(curvature: Curvature, roles: Roles) -> list[list[str]]:
     """Terms that are measured together."""
-    sites, alike = curvature.target.sites, defaultdict(list)
+    sites, alike = curvature.target.sites, defaultdict[object, list[str]](list)
     for name in curvature.terms:
         site = sites.get(name)
         if site is None or site.kind == "factor":
@@ -53,7 +53,7 @@ def _features(probe: Probe, roles: Roles) -> Features:
 def _terms(
     probe: Probe, groups: list[list[str]], rng: np.random.Generator
 ) -> tuple[list[Term], list[tuple[list[str], np.ndarray]]]:
-    """The terms that have a sparse part, and the names and factors of those that are of low rank."""
+    """The terms that have a sparse part, and the names and factors of those of low rank."""
     low_rank = [(g, f) for g in groups if (f := low_rank_factor(probe, g, rng)) is not None]
     rest = [(g, find_total(probe, g)) for g in groups if g not in (names for names, _ in low_rank)]
     summed = np.concatenate([[], *(total.site for _, total in rest if total)])
@@ -65,7 +65,7 @@ def _terms(
 def _standardized(
     probe: Probe, entries: Entries, factors: Factors, *, shift: bool
 ) -> tuple[Entries, np.ndarray, np.ndarray]:
-    """The entries for elements with a diagonal of about 1, and those elements' location and scale."""
+    """The entries for elements with a diagonal of about 1, and their location and scale."""
     mean, variance = probe.y.mean(0), probe.y.var(0)
     diagonal = entries.typical(factors, probe.size).diagonal()
     # A kinked prior has no curvature to measure, and heavy tails may have a negative one.
@@ -119,7 +119,9 @@ def _fit(
         slope = probe(names, probe.center, mean, mean)[0][0]
         parts.append(Entries.fixed(size, slope + factor.T @ (factor @ (mean - loc))))
     parts += [Entries.fixed(row, x) for row, x in enumerate(vectors, size + 1)]
-    parts += [Entries.fixed(row, x) for row, x in enumerate(totals.values(), first_total + len(totals))]
+    parts += [
+        Entries.fixed(row, x) for row, x in enumerate(totals.values(), first_total + len(totals))
+    ]
     entries = Entries.join(parts).scaled(scale)
 
     plan = (

@@ -16,15 +16,22 @@ _COLUMNS = 7
 def low_rank_factor(probe: Probe, terms: list[str], rng: np.random.Generator) -> np.ndarray | None:
     """Rows `U` for which `U.T @ U` is the terms' precision, if a few of them link many elements.
 
-    A soft constraint on a sum is of this kind.
+    It must be the same at any draw, as that of a soft constraint on a sum is.
     """
     vectors = rng.normal(size=(_MOST_RANK + 2, probe.size))
     products = probe.product(terms)(vectors) * probe.steps
     if np.count_nonzero(products[0]) < LEAST_LENGTH or not np.isfinite(products).all():
         return None
+    other = probe(terms, probe.h[0], probe.y[0], vectors[0] * probe.steps)[1] * probe.steps
     values, directions = np.linalg.eigh(vectors @ products.T)
-    kept = np.abs(values) > 1e3 * probe.curvature.eps * np.abs(values).max()
-    if kept.sum() > _MOST_RANK or (values[kept] < 0).any():
+    noise = 100 * probe.curvature.eps
+    kept = np.abs(values) > noise * np.abs(values).max()
+    # A spectrum that only decays fast, as a smoother's does, has no gap.
+    if (
+        kept.sum() > _MOST_RANK
+        or values[kept].min() < 1e3 * np.abs(values[~kept]).max()
+        or np.abs(other - products[0]).max() > noise * np.abs(other).max()
+    ):
         return None
     return (directions[:, kept] / np.sqrt(values[kept])).T @ products / probe.steps
 

@@ -130,7 +130,11 @@ class Places:
         kept = (crossings := self(rows[first], rows[second])) >= 0
         i, j, k, p = (x[kept] for x in (crossings, places[first], places[second], columns[first]))
         # Target, source, weight and column. A pivot comes after the entries below it.
-        steps = [(k, i, j, p), np.array([j, i, k, p])[:, j != k], (columns, places, places, columns)]
+        steps: list = [
+            (k, i, j, p),
+            np.array([j, i, k, p])[:, j != k],
+            (columns, places, places, columns),
+        ]
         reversal = np.hstack(steps)
         reversal = reversal[:3, np.argsort(-reversal[3], kind="stable")]
         reversal[2] -= self.sparse

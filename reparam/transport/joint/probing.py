@@ -47,10 +47,12 @@ class Probe:
             self.y = splu(sparse.csc_matrix(self.differencing), "NATURAL").solve(self.y.T).T
 
     def sum_increments(self, terms: list[str], apart: np.ndarray) -> None:
-        """Take for `y` the sums of the sites that these terms add up, but for the elements `apart`."""
+        """Take for `y` the sums of the sites that these terms add up, but for those `apart`."""
         product, eps = self.product(terms), self.curvature.eps
         series = [site for site in self.sites if max(site.shape, default=0) >= LEAST_LENGTH]
-        found = [find_recurrence(product, s, self.size, eps) for s in series if s.flat[0] not in apart]
+        found = [
+            find_recurrence(product, s, self.size, eps) for s in series if s.flat[0] not in apart
+        ]
         self._use([recurrence for recurrence in found if recurrence is not None])
 
     def __call__(

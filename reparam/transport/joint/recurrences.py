@@ -47,7 +47,7 @@ def find_recurrence(product: Product, site: np.ndarray, size: int, eps: float) -
     noise = 100 * eps * np.abs(earlier).max()
 
     def left(coefficients: np.ndarray) -> int:
-        return np.count_nonzero(np.abs(np.correlate(earlier, coefficients)) > noise)
+        return int(np.sum(np.abs(np.correlate(earlier, coefficients)) > noise))
 
     # A centered series reaches only a few steps back. A map's neighbours may be far off, but no
     # recurrence would leave fewer of them.

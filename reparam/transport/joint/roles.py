@@ -45,10 +45,14 @@ def find_roles(curvature: Curvature, draws: np.ndarray, rng: np.random.Generator
         larger = [indices[n] for n in members if sites[n].size > sites[name].size]
         if sites[name].size > _MOST_REAL or not larger:
             continue
-        own, others = (np.isin(range(layout.dim), np.concatenate(x, None)) for x in ([indices[name]], larger))
+        own, others = (
+            np.isin(range(layout.dim), np.concatenate(x, None)) for x in ([indices[name]], larger)
+        )
         terms = [t for t in curvature.terms if t not in sites or name in sites[t].parents]
         u = draws[-1]
-        points = np.array([u, u + own * step, u + others * step, u * ~others, u * ~others + own * step])
+        points = np.array(
+            [u, u + own * step, u + others * step, u * ~others, u * ~others + own * step]
+        )
         gradients, products = curvature(terms, points, others * step)
         here, moved, beside, *_ = (products * step)[:, others]
         multiplies = not gradients[3:, own].any()

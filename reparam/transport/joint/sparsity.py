@@ -5,6 +5,7 @@ share no row go into one product, so the count grows with the logarithm of the s
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ def _colors(pattern: sparse.sparray) -> np.ndarray:
     pattern = sparse.csc_array(pattern)
     taken, colors = [0] * pattern.shape[0], []
     rows, ends = pattern.indices.tolist(), pattern.indptr.tolist()
-    for start, end in zip(ends, ends[1:], strict=False):
+    for start, end in pairwise(ends):
         used = 0
         for row in rows[start:end]:
             used |= taken[row]
@@ -39,7 +40,7 @@ def _colors(pattern: sparse.sparray) -> np.ndarray:
 
 class Pattern(NamedTuple):
     """Entries on and below the diagonal, which comes first. Each is read from one of the products
-    with `seeds`, at the place `reads` in all of them together, where the element `seeded` put it."""
+    with `seeds`, at the place `reads` among them all, where the element `seeded` put it."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -72,6 +73,8 @@ def find_pattern(
 ) -> Pattern:
     """For a matrix with at most `most_full` full rows, which get entries where `always` is set."""
     size = len(always)
+    # Unequal amounts keep a group's entries from cancelling, and both signs keep sums small.
+    amounts = rng.uniform(1, 2, size) * rng.choice([-1, 1], size)
     width, full = 1, np.zeros(size, bool)
     while width * _FIRST_GROUPS < size:
         width *= _PARTS
@@ -79,8 +82,7 @@ def find_pattern(
     reach = sparse.coo_array(np.ones((size, groups[-1] + 1), bool))
     while True:
         colors = _colors(reach)
-        # Unequal amounts keep a group's entries from cancelling.
-        seeds = _seeds(np.where(full, -1, colors[groups]), rng.uniform(1, 2, size))
+        seeds = _seeds(np.where(full, -1, colors[groups]), amounts)
         reached = np.vstack([product(seeds) != 0, np.zeros((colors.max() + 1 - len(seeds), size))])
         hit = reached[colors[reach.col], reach.row] > 0
         rows, columns = reach.row[hit], reach.col[hit]
@@ -89,7 +91,9 @@ def find_pattern(
             raise TooDenseError
         rows, columns = rows[~full[rows]], columns[~full[rows]]
         if width == 1:
-            columns_of_full = product(_seeds(np.where(full, np.cumsum(full) - 1, -1), np.ones(size)))
+            columns_of_full = product(
+                _seeds(np.where(full, np.cumsum(full) - 1, -1), np.ones(size))
+            )
             return _readable(rows, columns, full, (columns_of_full != 0) | always)
         width //= _PARTS
         groups = np.arange(size) // width
@@ -99,7 +103,9 @@ def find_pattern(
         reach = sparse.coo_array((np.ones(live.sum(), bool), places), (size, groups[-1] + 1))
 
 
-def _readable(rows: np.ndarray, columns: np.ndarray, full: np.ndarray, reach: np.ndarray) -> Pattern:
+def _readable(
+    rows: np.ndarray, columns: np.ndarray, full: np.ndarray, reach: np.ndarray
+) -> Pattern:
     """From the entries of the other rows, and the places that each full column does `reach`."""
     size, own = len(full), np.arange(len(full))
     rows, columns = rows[~full[columns]], columns[~full[columns]]
@@ -113,4 +119,6 @@ def _readable(rows: np.ndarray, columns: np.ndarray, full: np.ndarray, reach: np
     rows = np.concatenate([own, below.row, others[once]])
     columns = np.concatenate([own, below.col, hubs[once]])
     reads = colors[columns] * size + rows
-    return Pattern(np.maximum(rows, columns), np.minimum(rows, columns), seeds, reads, columns, full)
+    return Pattern(
+        np.maximum(rows, columns), np.minimum(rows, columns), seeds, reads, columns, full
+    )

@@ -45,7 +45,9 @@ class Term:
         )
         self.rows, self.columns = self.pattern.rows, self.pattern.columns
         if total is not None:
-            self.rows = np.append(self.rows, np.full(size, self.elements.searchsorted(total.site[0])))
+            self.rows = np.append(
+                self.rows, np.full(size, self.elements.searchsorted(total.site[0]))
+            )
             self.columns = np.append(self.columns, np.arange(size))
 
     def _measure(self, h: np.ndarray, y: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -222,7 +222,9 @@ def test_units_and_a_far_off_location_do_not_matter(unit, tolerance):
         sample("y", dist.Normal(x, noise), obs=unit * (Y + 500))
 
     target, rng = Target.of(model), np.random.default_rng(0)
-    draws = np.hstack([rng.normal(np.log(unit), 0.2, (40, 2)), unit * rng.normal(Y + 500, 1, (40, N))])
+    draws = np.hstack(
+        [rng.normal(np.log(unit), 0.2, (40, 2)), unit * rng.normal(Y + 500, 1, (40, N))]
+    )
     block, _ = fit_joint(Curvature(target), draws, rng)
     w = np.append(np.log(unit) + np.array([-1.5, 0.7]), rng.normal(size=N))
     score = Coordinates(target.layout, {"x": block}, None).scores(target, w).score_w
