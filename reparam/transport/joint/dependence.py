@@ -175,13 +175,15 @@ def find_dependence(term: Term, terms: list[Term], features: Features) -> Depend
         # The expansion depends on the point, which must then move with the hyperparameters.
         each = len(term.pattern.seeds)
         count = np.clip(min(_PRODUCTS, _NUMBERS / probe.size) // each, *_DRAWS)
+        away = np.abs((probe.h - center) / features.limits).max(1, initial=0)
+        inside = np.flatnonzero(away <= max(away.min(), 1))
         points = [
             _carried(term, probe.y[i], features(probe.h[i]) @ log_scales)
-            for i in spaced(len(probe.y), int(count))
+            for i in inside[spaced(len(inside), int(count))]
         ]
         if others:
-            nearest = np.abs((probe.h - center) / features.limits).sum(1).argmin()
-            points = [y := conditional_mode(terms, center, probe.y[nearest])]
+            points = [y := conditional_mode(terms, center, probe.y[away.argmin()])]
             others = {k: _modes(terms, _grid(features, k, KNOTS), y) for k in others}
         base = Quadratic(*(np.mean(x, 0) for x in zip(*(term.at(center, y) for y in points))))
+        base = base if others else term.concave(base, np.mean(points, 0))
     return Dependence(fitter.parts(base, y, others), log_scales, fitter.inexact)

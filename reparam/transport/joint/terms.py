@@ -88,6 +88,22 @@ class Term:
             entries = self._definite(entries, a[self.elements])
         return Quadratic(entries, linear), gradient
 
+    def concave(self, quadratic: Quadratic, y: np.ndarray) -> Quadratic:
+        """A dense one without its negative eigenvalues, and with the same gradient at `y`.
+
+        A multiplier could make those outweigh the prior, as where a noise scale has a model too.
+        """
+        size, entries = len(self.elements), quadratic.entries
+        if self.total or len(entries) < size * (size + 1) / 2 or not np.isfinite(entries).all():
+            return quadratic
+        roots = np.sqrt(np.abs(entries[:size])) + 1e-150
+        units = np.outer(roots, roots)
+        values, vectors = np.linalg.eigh(self.pattern.matrix(entries).toarray() / units)
+        change = ((vectors * np.maximum(-values, 0)) @ vectors.T * units)[self.rows, self.columns]
+        return Quadratic(
+            entries + change, quadratic.linear + self.pattern.times(change, y[self.elements])
+        )
+
     def at(self, h: np.ndarray, y: np.ndarray) -> Quadratic:
         """The expansion alone."""
         return self.expand(h, y)[0]
