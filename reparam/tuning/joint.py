@@ -187,7 +187,8 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
     tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
     # The trial's work is spent either way.
     gain = tried.rate / now._replace(before=tried.before).rate
-    if gain < (0.5 if now.mixing.share < _DOUBTFUL_SHARE else 1):
+    rescues = now.mixing.share < _DOUBTFUL_SHARE and 3 * trial.fit.misfit < state.fit.misfit
+    if gain < 1 and not rescues:
         return declined(f"it was tried on {_listed(block.sites)}, and did no better for the work")
     given = f", given {_listed(block.hyperparameters)}" * bool(block.hyperparameters)
     note = (

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from reparam.memory import release_memory
 from reparam.sampler.sampler import Plan, Sampler
 from reparam.tuning.refit import refit
 from reparam.tuning.state import TuningState, Window
@@ -31,6 +32,8 @@ def refitted(
     sampler: Sampler, state: TuningState, u: np.ndarray, *, margins: bool, blocks: bool = True
 ) -> TuningState:
     """The state with its coordinates fitted to these draws."""
+    if state.dim > state.settings.large_dim:
+        release_memory()
     fit = refit(sampler, state.settings, state.coordinates, u, blocks=blocks, margins=margins)
     return state._replace(fit=fit, log_steps=np.clip(state.log_steps, math.log(0.2), 0.2))
 
