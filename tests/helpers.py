@@ -120,3 +120,33 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def assert_exact(target, candidates, rng, tolerance=1e-8):
+    """Against NumPyro's own density, with the Jacobian by autodiff."""
+    plain = model = target.call.model
+    if target.names("discrete"):
+        from numpyro.contrib.funsor import enum
+
+        plain = enum(model, -2)
+
+    @jax.jit
+    def measure(coordinates, w):
+        def unconstrained(w):
+            return coordinates.at(w).run(target.call).vector("u")
+
+        u = unconstrained(w)
+        free = target.structure.in_run_order(target.layout.split(u))
+        theirs = -potential_energy(plain, (), {}, free, enum=plain is not model)
+        return (
+            coordinates.log_density(target, w),
+            theirs + jnp.linalg.slogdet(jax.jacrev(unconstrained)(w))[1],
+            coordinates.standardize(target, u),
+        )
+
+    for coordinates in candidates:
+        w = rng.normal(size=target.layout.dim) / 2
+        ours, theirs, back = measure(coordinates, w)
+        assert np.isfinite(ours)
+        close(ours, theirs, tolerance)
+        close(back, w, tolerance)

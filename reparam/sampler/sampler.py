@@ -197,8 +197,8 @@ class Sampler:
         ]
         program = self.prepare(first_plan, len(plans) * (shared and len(plans) > 4 * self.chains))
         total, dim, dtype = len(plans[0].log_steps), positions.shape[1], jnp.result_type(float)
-        # `z` has a spread of about 1, so float32 rounds it by far less than any Monte Carlo error.
-        is_large = len(plans) * total * dim > _MOST_DOUBLES
+        # A whitened `z` has a spread of about 1, which float32 resolves well enough.
+        is_large = len(plans) * total * dim > _MOST_DOUBLES and self._adaptation is None
         z = np.empty((len(plans), total, dim), np.float32 if is_large else dtype)
         stats = np.empty((len(plans), total, len(Draws._fields) - 1), dtype)
         for first in range(0, total, self._rows):

@@ -10,11 +10,9 @@ from reparam.sampler.sampler import Sampler
 from reparam.target.structure import Structure
 from reparam.transport.joint.block import JointGaussian
 from reparam.transport.joint.curvature import Curvature
-from reparam.transport.joint.fitting import SingularError, fit_joint
+from reparam.transport.joint.fitting import NoBlockError, fit_joint
 from reparam.transport.joint.ordering import Plan
 from reparam.transport.joint.roles import MOST_CONSTRAINED, first_roles
-from reparam.transport.joint.sparsity import TooDenseError
-from reparam.transport.joint.terms import MOST_DENSE
 from reparam.tuning.settings import Settings
 from reparam.tuning.state import Fit, JointTrial, TuningState
 from reparam.tuning.windows import choose_step_size, pooled, refitted, window
@@ -122,29 +120,23 @@ def _arrive(sampler: Sampler, state: TuningState) -> tuple[TuningState, bool]:
 
 
 def _trial(
-    sampler: Sampler, state: TuningState, pays: Callable[[Plan], bool]
-) -> tuple[TuningState, JointGaussian, Plan] | str:
-    """Warm-up with a block whose plan `pays`, or why there is none."""
+    sampler: Sampler, state: TuningState, pays: Callable[[float], bool]
+) -> tuple[TuningState, JointGaussian, Plan]:
+    """Warm-up with a block whose cost `pays`."""
     try:
         curvature = Curvature(sampler.target)
-    except (TypeError, ValueError, NotImplementedError):
-        return "JAX cannot take this model's second derivatives"
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise NoBlockError("JAX cannot take this model's second derivatives") from error
     state, rng = state.split()
     try:
-        block, plan = fit_joint(curvature, pooled(state, 1, 0.2), rng)
-        if not pays(plan):
-            return "factoring its precision matrix would cost more than it could gain"
+        block, plan = fit_joint(curvature, pooled(state, 1, 0.2), rng, pays)
         trial = _with(sampler, state, block)
         if not _misfit(trial, block) < state.fit.misfit + _NOISE * state.dim:
-            return f"even given the rest, {_listed(block.sites)} are far from normal"
+            raise NoBlockError(f"even given the rest, {_listed(block.sites)} are far from normal")
         trial, moved = _arrive(sampler, trial)
         if moved:
-            block, plan = fit_joint(curvature, pooled(trial, 1, 0.2), rng)
+            block, plan = fit_joint(curvature, pooled(trial, 1, 0.2), rng, pays)
             trial = _with(sampler, trial, block)
-    except TooDenseError:
-        return f"over {MOST_DENSE} of its elements are each linked to many others"
-    except SingularError:
-        return "its precision matrix is singular or not finite"
     finally:
         sampler.gradients += 2 * curvature.products
     trial = window(sampler, trial, state.settings.joint_windows[1], _depth(state))
@@ -174,16 +166,14 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
     def declined(why: str) -> TuningState:
         return state._replace(joint=JointTrial(note=f"A joint Gaussian block is not used: {why}."))
 
-    if with_block(0.0, ideal).rate < promise * now.rate:
-        return state
-    if _is_settled(state):
+    if with_block(0.0, ideal).rate < promise * now.rate or _is_settled(state):
         return state
     if obstacle := _obstacle(structure, settings):
         return declined(obstacle)
-    outcome = _trial(sampler, state, lambda plan: with_block(plan.cost, ideal).rate > now.rate)
-    if isinstance(outcome, str):
-        return declined(outcome)
-    trial, block, plan = outcome
+    try:
+        trial, block, plan = _trial(sampler, state, lambda c: with_block(c, ideal).rate > now.rate)
+    except NoBlockError as error:
+        return declined(str(error))
     tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
     # The trial's work is spent either way.
     gain = tried.rate / now._replace(before=tried.before).rate

@@ -11,14 +11,13 @@ from numpyro import factor, handlers, plate, sample
 from numpyro.contrib.control_flow import cond, scan
 from numpyro.distributions import constraints, transforms
 from numpyro.infer import Predictive
-from numpyro.infer.util import potential_energy
 
 import reparam
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.plan import plan_blocks
 from reparam.transport.transported import Transported
-from tests.helpers import KEY, close
+from tests.helpers import KEY, assert_exact, close
 
 
 def location_scale():
@@ -173,36 +172,6 @@ def random_coordinates(target, rng, active=1.0):
 
     blocks = {name: shaken(b) for name, b in plan_blocks(target.structure, local=True).items()}
     return Coordinates(target.layout, blocks, reparam.Stack(event_dim=1))
-
-
-def assert_exact(target, candidates, rng):
-    """Against NumPyro's own density, with the Jacobian by autodiff."""
-    plain = model = target.call.model
-    if target.names("discrete"):
-        from numpyro.contrib.funsor import enum
-
-        plain = enum(model, -2)
-
-    @jax.jit
-    def measure(coordinates, w):
-        def unconstrained(w):
-            return coordinates.at(w).run(target.call).vector("u")
-
-        u = unconstrained(w)
-        free = target.structure.in_run_order(target.layout.split(u))
-        theirs = -potential_energy(plain, (), {}, free, enum=plain is not model)
-        return (
-            coordinates.log_density(target, w),
-            theirs + jnp.linalg.slogdet(jax.jacfwd(unconstrained)(w))[1],
-            coordinates.standardize(target, u),
-        )
-
-    for coordinates in candidates:
-        w = rng.normal(size=target.layout.dim) / 2
-        ours, theirs, back = measure(coordinates, w)
-        assert np.isfinite(ours)
-        close(ours, theirs, 1e-8)
-        close(back, w, 1e-8)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)

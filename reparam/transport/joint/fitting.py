@@ -1,6 +1,7 @@
 """Fitting a `JointGaussian` to a target, from its derivatives near a few draws."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -15,15 +16,16 @@ from reparam.transport.joint.low_rank import find_total, low_rank_factor
 from reparam.transport.joint.ordering import Places, Plan, cheapest_plan, dense_plan
 from reparam.transport.joint.probing import Probe
 from reparam.transport.joint.roles import Roles, find_roles
+from reparam.transport.joint.sparsity import TooDenseError
 from reparam.transport.joint.substitution import UnitTriangular
-from reparam.transport.joint.terms import Term
+from reparam.transport.joint.terms import MOST_DENSE, Term
 
 # This many terms of one family and with the same hyperparameters are measured as one.
 _ALIKE = 6
 
 
-class SingularError(Exception):
-    """A precision matrix is singular or not finite."""
+class NoBlockError(Exception):
+    """Its text says why a target gets no joint block."""
 
 
 def _groups(curvature: Curvature, roles: Roles) -> list[list[str]]:
@@ -76,26 +78,29 @@ def _standardized(
 
 
 def fit_joint(
-    curvature: Curvature, draws: np.ndarray, rng: np.random.Generator
+    curvature: Curvature,
+    draws: np.ndarray,
+    rng: np.random.Generator,
+    pays: Callable[[float], bool] = lambda cost: True,
 ) -> tuple[JointGaussian, Plan]:
     """The block for unconstrained `draws`, and how it is factored, with its whole cost.
 
-    Raises:
-        TooDenseError: If no sparse form is found, and the block is too large for a dense one.
-        SingularError: If the draws or the derivatives are of no use.
+    `pays` judges the cost of factoring, before any memory is spent on it.
     """
     if not draws.std(0).all():
-        raise SingularError
+        raise NoBlockError("the chains have not moved")
     try:
         # Underflow far out on a grid is expected, and leaves values that are then left out.
         with np.errstate(all="ignore"):
-            return _fit(curvature, draws, rng)
+            return _fit(curvature, draws, rng, pays)
+    except TooDenseError as error:
+        raise NoBlockError(f"over {MOST_DENSE} elements are each linked to many others") from error
     except (np.linalg.LinAlgError, RuntimeError) as error:
-        raise SingularError from error
+        raise NoBlockError("its precision matrix is singular or not finite") from error
 
 
 def _fit(
-    curvature: Curvature, draws: np.ndarray, rng: np.random.Generator
+    curvature: Curvature, draws: np.ndarray, rng: np.random.Generator, pays: Callable[[float], bool]
 ) -> tuple[JointGaussian, Plan]:
     roles = find_roles(curvature, draws, rng)
     probe = Probe(curvature, roles, draws)
@@ -129,6 +134,8 @@ def _fit(
         if devices.on_accelerator()
         else cheapest_plan(entries.graph(size), entries.typical(factors, size), extra)
     )
+    if not pays(plan.cost):
+        raise NoBlockError("factoring its precision matrix would cost more than it could gain")
     places, ranks = Places(plan, extra), np.append(np.argsort(plan.order), size + np.arange(extra))
     at = places(ranks[entries.rows], ranks[entries.columns])
     precision, cost = entries.precision(at, places.length, factors, limits)

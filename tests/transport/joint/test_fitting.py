@@ -11,13 +11,13 @@ import pytest
 from numpyro import factor, plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints
-from numpyro.infer.util import potential_energy
 
 import reparam
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.joint.curvature import Curvature
-from reparam.transport.joint.fitting import fit_joint
+from reparam.transport.joint.fitting import NoBlockError, fit_joint
+from tests.helpers import assert_exact
 
 N = 56
 DATA = np.random.default_rng(0).normal(size=(3, N))
@@ -189,28 +189,21 @@ def test_the_same_in_float32(model):
     + [pytest.param(m, marks=pytest.mark.slow) for m in (in_scan, non_centered, soft_constraint)],
 )
 def test_any_constants_give_an_exact_change_of_variables(model, x64):
-    """Against NumPyro's own density, with the Jacobian by autodiff."""
     (target, coordinates, _, _), rng = fitted(model), np.random.default_rng(2)
     (block,) = coordinates.blocks.values()
 
-    @jax.jit
-    def measure(coordinates, w):
-        def unconstrained(w):
-            return coordinates.at(w).run(target.call).vector("u")
-
-        u = unconstrained(w)
-        free = target.structure.in_run_order(target.layout.split(u))
-        log_det = jnp.linalg.slogdet(jax.jacrev(unconstrained)(w))[1]
-        truth = log_det - potential_energy(model, (), {}, free)
-        return coordinates.log_density(target, w), truth, coordinates.standardize(target, u)
-
-    for noise in (0, 0.03, 0.3):
+    def shaken(noise):
         vectors = block.precision.vectors * rng.normal(1, noise, block.precision.vectors.shape)
-        shaken = block.replace(precision=block.precision.replace(vectors=vectors))
-        w = 0.3 * rng.normal(size=target.layout.dim)
-        ours, truth, back = measure(coordinates.replace(blocks={block.site: shaken}), w)
-        np.testing.assert_allclose(ours, truth, rtol=1e-7)
-        np.testing.assert_allclose(back, w, atol=1e-6)
+        own = block.replace(precision=block.precision.replace(vectors=vectors))
+        return coordinates.replace(blocks={block.site: own})
+
+    assert_exact(target, map(shaken, (0, 0.03, 0.3)), rng, 1e-6)
+
+
+def test_a_factor_that_does_not_pay_is_not_built():
+    target, rng = Target.of(random_walk), np.random.default_rng(0)
+    with pytest.raises(NoBlockError, match="would cost more"):
+        fit_joint(Curvature(target), rng.normal(size=(20, N + 3)), rng, lambda cost: cost < 1)
 
 
 @pytest.mark.parametrize("unit", [1e-7, 1e6])
