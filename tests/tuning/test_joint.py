@@ -127,8 +127,8 @@ def test_a_model_with_no_second_derivative_goes_on_without_the_block():
     opaque.defvjp(lambda x: (x, None), lambda _, g: (jax.pure_callback(np.asarray, g, g),))
 
     def model():
-        bend, z = sample("bend", dist.HalfNormal(UNIT)), sample("z", dist.Normal().expand([30]))
-        sample("y", dist.Normal(opaque(bend) * jnp.cumsum(jnp.cumsum(z)), 0.1), obs=Y[:30])
+        bend, z = sample("bend", dist.HalfNormal(UNIT)), sample("z", dist.Normal().expand([N]))
+        sample("y", dist.Normal(opaque(bend) * jnp.cumsum(jnp.cumsum(z)), 0.3 * UNIT), obs=Y)
 
     report = reparam.tune(KEY, model, max_tree_depth=4, progress_bar=False).report
     assert "cannot take this model's second derivatives" in report.notes[0]
