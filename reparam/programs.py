@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -176,3 +176,14 @@ class Program:
 def run_once(fn: Callable, *arguments: Any) -> Any:
     """`fn(*arguments)` in NumPy arrays, for work that takes less time than its compilation."""
     return Program(Replay(fn, *arguments), *arguments, effort=Effort.NONE)(*arguments)
+
+
+def iterate(step: Callable, carry: Any, count: Array, empty: Any) -> tuple[Any, Any]:
+    """Call `step(i, carry)` `count` times, and write each row that it returns into `empty`."""
+
+    def body(i: Array, both: tuple) -> tuple:
+        carry, row = step(i, both[0])
+        write = partial(jax.lax.dynamic_update_index_in_dim, index=i, axis=0)
+        return carry, jax.tree.map(write, both[1], row)
+
+    return jax.lax.fori_loop(0, count, body, (carry, empty))

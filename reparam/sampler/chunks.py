@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reparam.model.jacobian import with_jacobian
-from reparam.programs import Replay
+from reparam.programs import Replay, iterate
 from reparam.pytree import Array
 from reparam.sampler.driver import (
     Adaptation,
@@ -19,7 +19,6 @@ from reparam.sampler.driver import (
     Draws,
     Schedule,
     follow,
-    iterate,
     with_gradient,
 )
 from reparam.target import Target

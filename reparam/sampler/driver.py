@@ -1,7 +1,6 @@
 """The one place that calls NumPyro's NUTS, and the loop around it."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -146,14 +145,3 @@ def follow(
     drift = chain.drift + schedule.gains[i] * (made.acceptance_rate - TARGET_ACCEPTANCE)
     adapter = adaptation and adaptation.update(chain, made.acceptance_rate)
     return chain._replace(drift=drift, adapter=adapter), made
-
-
-def iterate(step: Callable, carry: Any, count: Array, empty: Any) -> tuple[Any, Any]:
-    """Call `step(i, carry)` `count` times, and write each row that it returns into `empty`."""
-
-    def body(i: Array, both: tuple) -> tuple:
-        carry, row = step(i, both[0])
-        write = partial(jax.lax.dynamic_update_index_in_dim, index=i, axis=0)
-        return carry, jax.tree.map(write, both[1], row)
-
-    return jax.lax.fori_loop(0, count, body, (carry, empty))

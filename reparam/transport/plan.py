@@ -1,5 +1,6 @@
 """Choosing which sites get a block, and of which structure."""
 
+import math
 from collections import defaultdict
 from operator import attrgetter
 
@@ -34,12 +35,17 @@ def _alike(names: list[str], structure: Structure) -> dict[str, list[str]]:
 
 
 def plan_blocks(
-    structure: Structure, *, local: bool = False, precision: float = 1.0
+    structure: Structure,
+    *,
+    local: bool = False,
+    precision: float = 1.0,
+    longest_scan: float = math.inf,
 ) -> dict[str, Block]:
     """Unfitted blocks for the angles, and for the latents whose location or scale has parents.
 
     If `local`, also for the large sites that can depend on others only through the likelihood, or
-    through a prior of unknown form. `precision` is as in `Block.start`.
+    through a prior of unknown form. `precision` is as in `SiteBlock.start`. A scan of more steps
+    than `longest_scan` gets blocks only for its angles.
     """
     sites, latents = structure.sites, structure.names("latent")
     discrete = set(structure.names("discrete"))
@@ -49,7 +55,8 @@ def plan_blocks(
         # Once moved, a site is hidden from earlier ones, so it must be the larger.
         large = site.size >= _LOCAL_SIZE and all(sites[n].size < site.size for n in chosen)
         dependent = site.is_hierarchical or (local and large and len(latents) > 1)
-        wanted = site.circular or (dependent and not site.parents & discrete)
+        too_long = site.step_axes and site.shape[0] > longest_scan
+        wanted = site.circular or (dependent and not too_long and not site.parents & discrete)
         if wanted and site.size and (suited := [s for s in _STRUCTURES if s.suits(site)]):
             chosen[name] = suited[0]
     # Sites with no block are known from the start, and the others once drawn.

@@ -30,12 +30,7 @@ def first_coordinates(target: Target, settings: Settings) -> Coordinates:
     large = dim > settings.large_dim
     rank = settings.large_rank if large else min(dim, settings.rank)
     whitening = Whitening.identity(dim, rank, skew=not large)
-    blocks = {
-        name: block
-        for name, block in plan_blocks(target.structure, local=True).items()
-        if (site := target.sites[name]).circular
-        or not (site.step_axes and site.shape[0] > settings.long_scan)
-    }
+    blocks = plan_blocks(target.structure, local=True, longest_scan=settings.long_scan)
     return Coordinates(target.layout, blocks, whitening)
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reparam.devices import Threads
-from reparam.programs import Effort, Program, Replay
+from reparam.programs import Effort, Program, Replay, iterate
 from reparam.pytree import Array
 from reparam.target import Target
 
@@ -33,10 +33,10 @@ class Curvature:
             return jnp.stack(jax.jvp(lambda u: jax.grad(total)(u, weights), (u,), (vector,)))
 
         def batch(count: Array, points: Array, vectors: Array, weights: Array) -> Array:
-            def row(i: Array, rows: Array) -> Array:
-                return rows.at[i].set(one(points[i], vectors[i], weights))
+            def row(i: Array, _: None) -> tuple[None, Array]:
+                return None, one(points[i], vectors[i], weights)
 
-            return jax.lax.fori_loop(0, count, row, jnp.zeros((self._rows, 2, len(zeros[0]))))
+            return iterate(row, None, count, jnp.zeros((self._rows, 2, len(zeros[0]))))[1]
 
         zeros, weights = np.zeros((self._rows, target.layout.dim)), self._weights([])
         one = Replay(both, zeros[0], zeros[0], weights)

@@ -159,6 +159,20 @@ class _Fitter:
         return {f: Quadratic(*np.split(x * units, [len(base.entries)])) for f, x in parts.items()}
 
 
+def _averaged(
+    term: Term, features: Features, log_scales: np.ndarray, draws: np.ndarray
+) -> Quadratic:
+    """The mean expansion at some of the probe's `draws`, each carried to the center."""
+    probe = term.probe
+    count = np.clip(min(_PRODUCTS, _NUMBERS / probe.size) // len(term.pattern.seeds), *_DRAWS)
+    points = [
+        _carried(term, probe.y[i], features(probe.h[i]) @ log_scales)
+        for i in draws[spaced(len(draws), int(count))]
+    ]
+    mean = Quadratic(*(np.mean(x, 0) for x in zip(*(term.at(features.center, y) for y in points))))
+    return term.concave(mean, np.mean(points, 0))
+
+
 def find_dependence(term: Term, terms: list[Term], features: Features) -> Dependence:
     """That of one of the `terms`, along grids that span the features' limits."""
     probe, center, fitter = term.probe, features.center, _Fitter(term, features)
@@ -173,17 +187,11 @@ def find_dependence(term: Term, terms: list[Term], features: Features) -> Depend
     log_scales[0] = -fitter.at_center @ log_scales
     if not _agree(term, term.at(center, probe.y[0]), base, y, fitter.tolerance):
         # The expansion depends on the point, which must then move with the hyperparameters.
-        each = len(term.pattern.seeds)
-        count = np.clip(min(_PRODUCTS, _NUMBERS / probe.size) // each, *_DRAWS)
         away = np.abs((probe.h - center) / features.limits).max(1, initial=0)
-        inside = np.flatnonzero(away <= max(away.min(), 1))
-        points = [
-            _carried(term, probe.y[i], features(probe.h[i]) @ log_scales)
-            for i in inside[spaced(len(inside), int(count))]
-        ]
         if others:
-            points = [y := conditional_mode(terms, center, probe.y[away.argmin()])]
+            y = conditional_mode(terms, center, probe.y[away.argmin()])
+            base = term.at(center, y)
             others = {k: _modes(terms, _grid(features, k, KNOTS), y) for k in others}
-        base = Quadratic(*(np.mean(x, 0) for x in zip(*(term.at(center, y) for y in points))))
-        base = base if others else term.concave(base, np.mean(points, 0))
+        else:
+            base = _averaged(term, features, log_scales, np.flatnonzero(away <= max(away.min(), 1)))
     return Dependence(fitter.parts(base, y, others), log_scales, fitter.inexact)

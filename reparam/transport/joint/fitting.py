@@ -85,7 +85,7 @@ def fit_joint(
 ) -> tuple[JointGaussian, Plan]:
     """The block for unconstrained `draws`, and how it is factored, with its whole cost.
 
-    `pays` judges the cost of factoring, before any memory is spent on it.
+    `pays` judges a cost: that of factoring before any memory is spent on it, and then the whole.
     """
     if not draws.std(0).all():
         raise NoBlockError("the chains have not moved")
@@ -139,6 +139,8 @@ def _fit(
     places, ranks = Places(plan, extra), np.append(np.argsort(plan.order), size + np.arange(extra))
     at = places(ranks[entries.rows], ranks[entries.columns])
     precision, cost = entries.precision(at, places.length, factors, limits)
+    if not pays(plan.cost + cost):
+        raise NoBlockError("assembling its precision matrix would cost more than it could gain")
     lags = sparse.tril(probe.differencing, -1, "csr").tocoo()
     block = JointGaussian(
         roles.members[0],
