@@ -8,8 +8,9 @@ from reparam.densities import pushforward
 from reparam.diagnostics.audit import audit
 from reparam.diagnostics.calibrate import calibrate
 from reparam.diagnostics.compare import compare
+from reparam.diagnostics.diagnose import diagnose
 from reparam.errors import ReparamError
-from reparam.families import NonCentered, NormalScore, OffsetMultiplier, register_density
+from reparam.families import NonCentered, NormalScore, OffsetMultiplier, Shrinkage, register_density
 from reparam.inference.guide import AutoFlow
 from reparam.inference.kernel import NUTS
 from reparam.inference.mode import find_map
@@ -60,11 +61,11 @@ __all__ = [
     "Abs", "AdditiveLogRatio", "Affine", "AutoFlow", "Bijection", "BoxCox", "Branches", "Circular",
     "Exp", "IsometricLogRatio", "Joint", "Linear", "Log", "LogCholesky", "Logit", "NonCentered",
     "NormalScore", "OffsetMultiplier", "Ordered", "PartialAutocorrelation", "Power",
-    "PrecisionToCovariance", "PrecisionToScale", "Probit", "ReparamError", "Softplus", "Square",
-    "Stack", "StickBreaking", "SumToZero", "Transform", "Unconstrain", "VarianceToScale", "apply",
-    "audit", "calibrate", "check_transform", "compare", "explain", "find_map", "flows",
-    "init_to_value", "load", "nuts", "predict", "pushforward", "register", "register_density",
-    "registered", "to_arviz", "tune",
+    "PrecisionToCovariance", "PrecisionToScale", "Probit", "ReparamError", "Shrinkage", "Softplus",
+    "Square", "Stack", "StickBreaking", "SumToZero", "Transform", "Unconstrain", "VarianceToScale",
+    "apply", "audit", "calibrate", "check_transform", "compare", "diagnose", "explain", "find_map",
+    "flows", "init_to_value", "load", "nuts", "predict", "pushforward", "register",
+    "register_density", "registered", "to_arviz", "tune",
 ]  # fmt: skip
 
 

@@ -63,7 +63,13 @@ def _from_4(node: Stored) -> Stored:
     return Stored(node.tag, {name: x for name, x in node.fields.items() if name != dropped})
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
+def _from_5(node: Stored) -> Stored:
+    return Stored(
+        node.tag, node.fields | ({"centerings": {}} if node.tag == "TuningReport" else {})
+    )
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
 
 
 def migrated(node: Stored, version: int) -> Stored:

@@ -19,7 +19,7 @@ from reparam.errors import ReparamError
 from reparam.migrations import Stored, migrated
 from reparam.pytree import TAGGED, Frozen
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 # We write without compression. This many more bytes allow for a file that was zipped again.
 _MOST_INFLATION = 2**28
 _SIGNS_OF_DAMAGE = (

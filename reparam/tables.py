@@ -12,12 +12,13 @@ _WIDTH = 100
 
 
 class Table(NamedTuple):
-    """A verdict, a grid of cells and closing notes. Everything in it is plain text."""
+    """A verdict, a grid of cells, notes and some closing code. Everything in it is plain text."""
 
     verdict: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
     notes: Sequence[str] = ()
+    code: str = ""
 
 
 def _cell(value: object) -> str:
@@ -43,7 +44,7 @@ class Report(ABC):
         if table.notes:
             notes = (textwrap.fill(f"- {n}", _WIDTH, subsequent_indent="  ") for n in table.notes)
             blocks.append("\n".join(notes))
-        return "\n\n".join(blocks)
+        return "\n\n".join(filter(None, [*blocks, table.code]))
 
     def _repr_html_(self) -> str:
         def tags(tag: str, cells: Sequence[object]) -> str:
@@ -53,10 +54,11 @@ class Report(ABC):
         table = self.table()
         body = "".join(f"<tr>{tags('td', row)}</tr>" for row in table.rows)
         grid = f"<table><tr>{tags('th', table.columns)}</tr>{body}</table>" if body else ""
+        code = tags("pre", [table.code]) if table.code else ""
         # The two classes stop MathJax from reading dollar signs in site names.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore">{tags("p", [table.verdict])}'
-            f"{grid}<ul>{tags('li', table.notes)}</ul></div>"
+            f"{grid}<ul>{tags('li', table.notes)}</ul>{code}</div>"
         )
 
 

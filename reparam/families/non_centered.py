@@ -88,7 +88,7 @@ class NonCentered(Template, tag="NonCentered"):
             target=target,
             loc=offset,
             scale=Diagonal(ratio),
-            law=None if whole.law is None else _shifted(whole.law, loc, scale),
+            law=None if whole.law is None else shifted_law(whole.law, loc, scale),
             is_standard=False,
         )
 
@@ -126,7 +126,8 @@ class _Shifted(dist.Distribution):
         return jnp.where(jnp.isinf(z), -jnp.inf, self.standard.log_prob(z) - log_scale)
 
 
-def _shifted(standard: dist.Distribution, loc: Array, scale: Array) -> dist.Distribution | None:
+def shifted_law(standard: dist.Distribution, loc: Array, scale: Array) -> dist.Distribution | None:
+    """That of `loc + scale * Z`, if the `standard` law is of real scalars."""
     scalar = not standard.event_dim and supports.is_real(standard.support)
     return _Shifted(standard, loc, scale) if scalar else None
 
@@ -139,7 +140,7 @@ def standardized_law(
     if not parts or parts.log or parts.standard is None or not isinstance(parts.scale, Diagonal):
         return None
     loc, scale = (parts.loc - offset) / multiplier, parts.scale.factor / multiplier
-    return _shifted(parts.standard, loc, scale)
+    return shifted_law(parts.standard, loc, scale)
 
 
 class Standardize(Bound):

@@ -99,10 +99,16 @@ class Health(NamedTuple):
     @property
     def verdict(self) -> str:
         """The finding, in a sentence or two."""
+        return self.explained(None)
+
+    def explained(self, cause: str | None) -> str:
+        """The verdict, with any `cause` in place of general advice."""
         if self.ok:
             return "The run passes the checks of R-hat, ESS, divergences, BFMI and tree depth."
         advice = "Draw more samples, or check that the posterior is proper and identified."
-        if self.unresolved:
+        if cause:
+            advice = cause
+        elif self.unresolved:
             advice = (
                 "Subtract an offset if its spread is tiny beside its size, or give it a proper "
                 "prior if it has drifted off."

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from reparam.errors import ReparamError, require_counts
+from reparam.geometry.findings import Finding
+from reparam.inference.causes import leading_finding, symptoms_of
 from reparam.inference.converter import Converter
 from reparam.inference.drawing import Drawing
 from reparam.inference.health import Health, Worst, assess, least_ess
@@ -44,10 +46,12 @@ def _length_limit(num_samples: int, min_ess: Any, max_samples: int | None) -> in
     return limit
 
 
-def _verdict(health: Health, state: TuningState, draws: Draws, *, resumed: bool) -> str:
+def _verdict(
+    health: Health, cause: Finding | None, state: TuningState, draws: Draws, *, resumed: bool
+) -> str:
     if health.ok:
         return f"{health.verdict} {state.modes.summary}"
-    verdict = health.verdict
+    verdict = health.explained(cause and f"{cause.message} {cause.fix}")
     if resumed and (state.fit.misfit > _STALE_MISFIT * state.dim or state.modes.misplaced):
         verdict += " The saved coordinates do not suit this posterior, so pass the plain model."
     if state.joint.note and not (state.joint.is_used or health.mixed):
@@ -148,10 +152,12 @@ def nuts(
     health = assess(tree, target.plain.structure)._replace(least_ess=ess, min_ess=min_ess or 0)
     with np.errstate(all="ignore"):
         health = health._replace(modes=state.modes.alarm(draws.z, draws.lp, mixed=health.mixed))
-    verdict = _verdict(health, state, draws, resumed=tuner.saved is not None)
+        spent, cause = sampler.gradients - int(draws.n_steps.sum()), None
+        if symptoms_of(health).unhealthy and not interrupted:
+            cause = leading_finding(sampler, state.coordinates, draws, tree, health)
+    verdict = _verdict(health, cause, state, draws, resumed=tuner.saved is not None)
     if interrupted:
         verdict = f"Sampling was interrupted after {draws.z.shape[1]} draws per chain. {verdict}"
-    spent = sampler.gradients - int(draws.n_steps.sum())
     tree.attrs.update(healthy=int(health.ok), verdict=verdict, interrupted=int(interrupted))
     tree.attrs.update(tuning=repr(tuned), warmup_gradients=spent)
     tree["sample_stats"].attrs["warmup_gradients"] = spent

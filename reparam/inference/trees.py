@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from numpyro import handlers
+from numpyro.distributions import ImproperUniform
 from numpyro.infer import MCMC, Predictive, init_to_feasible
 from numpyro.infer.autoguide import AutoLaplaceApproximation
 
@@ -21,6 +22,12 @@ from reparam.model.internals import reruns_model, run_arguments
 from reparam.pytree import Array
 from reparam.target import Target
 
+FROZEN_BOUND = (
+    "its bound depends on another latent, and NumPyro has reported every draw with that bound's "
+    "first value, so the draws are wrong."
+)
+FROZEN_BOUND_FIX = "Register 'unconstrain' for it with reparam.apply, and sample again."
+
 
 def guide_draws(
     key: Array, guide: Callable, params: dict[str, Any], target: Target, count: int
@@ -35,13 +42,34 @@ def guide_draws(
     return target.structure.in_run_order(draws, axis=1)
 
 
-def in_data_order(target: Target, draws: dict[str, Array], axis: int) -> dict[str, Array]:
-    """A kernel's draws. NumPyro leaves a reverse `scan` backwards unless it reruns the model."""
-    if not any(site.loop == "reverse" for site in target.sites.values()):
-        return draws
+def _is_rerun(target: Target) -> bool:
     rerun: list[bool] = []
     jax.eval_shape(lambda: rerun.append(reruns_model(target.call.initial_trace(init_to_feasible))))
-    return draws if rerun[0] else target.structure.in_run_order(draws, axis)
+    return rerun[0]
+
+
+def in_data_order(target: Target, draws: dict[str, Array], axis: int) -> dict[str, Array]:
+    """A kernel's draws. NumPyro leaves a reverse `scan` backwards unless it reruns the model."""
+    if not any(site.loop == "reverse" for site in target.sites.values()) or _is_rerun(target):
+        return draws
+    return target.structure.in_run_order(draws, axis)
+
+
+def with_frozen_bounds(mcmc: MCMC, target: Target) -> list[str]:
+    """The flat latents whose bounds move, unless NumPyro reran the model to report their draws."""
+    sites = target.sites
+    names = [n for n in target.names("latent") if sites[n].family is ImproperUniform]
+    names = [name for name in names if sites[name].parents]
+    return [] if not names or isinstance(mcmc.sampler, NUTS) or _is_rerun(target) else names
+
+
+def target_of(mcmc: MCMC, model: Callable | None) -> Target:
+    """That of a finished run. `model` stands in for the kernel's own."""
+    if mcmc.last_state is None:
+        raise ReparamError("this MCMC has no draws. Call its run method first.")
+    if (model := model or getattr(mcmc.sampler, "model", None)) is None:
+        raise ReparamError("this MCMC's kernel holds no model. Pass it as model=.")
+    return Target.of(model, *run_arguments(mcmc), check_data=False)
 
 
 def to_arviz(
@@ -78,12 +106,13 @@ def to_arviz(
             unless it would hold over 2^25 numbers.
 
     Raises:
-        ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
+        ReparamError: If a registered map fails at the draws, which are then in its `.tree`. Or if
+            NumPyro has reported a site's draws with a bound that it left frozen.
     """
     if isinstance(result, MCMC):
-        if result.last_state is None:
-            raise ReparamError("this MCMC has no draws. Call its run method first.")
-        target = Target.of(model or result.sampler.model, *run_arguments(result), check_data=False)
+        target = target_of(result, model)
+        for name in with_frozen_bounds(result, target):
+            raise ReparamError(f"Site {name!r}: {FROZEN_BOUND} {FROZEN_BOUND_FIX}")
         draws, stats, params = result.get_samples(group_by_chain=True), stats_of_mcmc(result), {}
         draws = draws if isinstance(result.sampler, NUTS) else in_data_order(target, draws, axis=2)
     else:

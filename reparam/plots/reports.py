@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from reparam.errors import ReparamError
-from reparam.plots.style import BLUE, GREY, ORANGE, as_text
+from reparam.plots.style import BLUE, GREY, ORANGE, as_text, legend_below, panels
 
 
 def _tree(group: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -96,4 +96,19 @@ def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> 
             xlabel="needed log|det|, centred", ylabel="supplied term, centred", ylim=(-limit, limit)
         )
         axis.legend(frameon=False)
+    return figure
+
+
+def worst_pair(views: dict[str, dict[str, np.ndarray]], diverging: np.ndarray) -> Any:
+    """For each view, its first element against its second, or else in the order of the draws."""
+    figure, axes = panels(len(views), width=4.6, height=3.9)
+    for axis, (title, elements) in zip(axes, views.items()):
+        order = ("thinned draws, chain after chain", np.arange(len(diverging)))
+        (y_label, y), (x_label, x), *_ = [*elements.items(), order]
+        axis.scatter(x[~diverging], y[~diverging], 9, BLUE, alpha=0.45, lw=0, label="draws")
+        if diverging.any():
+            axis.scatter(x[diverging], y[diverging], 22, ORANGE, "x", lw=1.2, label="divergent")
+        axis.set(title=title, xlabel=as_text(x_label), ylabel=as_text(y_label))
+        axis.locator_params(nbins=5)
+    legend_below(figure, axes[0])
     return figure

@@ -24,12 +24,6 @@ _MOST_FEATURES = 32
 _MOST_NEIGHBOURS = 3
 
 
-def update(loc: Array, scale: Array, mean: Array, precision: Array) -> tuple[Array, Array]:
-    """A normal posterior's mean and standard deviation, in units of the prior's."""
-    spread = jax.lax.rsqrt(1 + precision * scale**2)
-    return precision * scale * spread**2 * (mean - loc), spread
-
-
 def _regressors(name: str, structure: Structure, known: Sequence[str]) -> tuple[list, list]:
     sites, site = structure.sites, structure.sites[name]
     features, neighbours = [], []
@@ -116,6 +110,23 @@ class Conditional(SiteBlock):
         precision = start.precision * (strength[..., None] if start.is_full else strength)
         return self.replace(observations=start.replace(mean=weights["mean"], precision=precision))
 
+    @property
+    def typical(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each element's pseudo-observation and its precision, at the other latents' center."""
+        mean, precision = self.observations.mean, self.observations.precision
+        return mean, np.diagonal(precision, 0, -2, -1) if self.observations.is_full else precision
+
+    def shares(self, variance: np.ndarray) -> np.ndarray:
+        """How much of each element's precision the data give, for this prior variance."""
+        ratio = variance * self.typical[1]
+        return ratio / (1 + ratio)
+
+    def simplified(self, weight: float = 1.0) -> Self:
+        """With `weight` times the typical precision, whatever the other latents are."""
+        own = self.observations
+        level = {name: np.zeros_like(getattr(own, name)) for name in ("slopes", "pulls", "shares")}
+        return self.replace(observations=own.replace(precision=weight * own.precision, **level))
+
     def describe(self, structure: Structure, variance: np.ndarray) -> tuple[str, str]:
         fitted, sites = self.observations, structure.sites
         inputs = [n for n in self.features for _ in range(sites[n].size)] + list(self.neighbours)
@@ -129,9 +140,7 @@ class Conditional(SiteBlock):
             return "standardized given the others", (
                 why or "it shifts with the other latents"
             ) + curves
-        precision = fitted.precision
-        ratio = variance * (np.diagonal(precision, 0, -2, -1) if fitted.is_full else precision)
-        low, high = np.quantile(ratio / (1 + ratio), [0.05, 0.95])
+        low, high = np.quantile(self.shares(variance), [0.05, 0.95])
         choice = "non-centered" if high < 0.2 else "centered" if low > 0.8 else "partly centered"
         share = f"{low:.0%}" if high - low < 0.01 else f"{low:.0%} to {high:.0%}"
         varying = drivers and f", varying with {drivers}"

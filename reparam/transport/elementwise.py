@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from reparam.families.scales import Diagonal, LocationScale
+from reparam.families.shrinkage import update
 from reparam.families.table import family_of
 from reparam.pytree import Array
 from reparam.target.latents import Moved
 from reparam.target.structure import SiteInfo, Structure
 from reparam.transport.block import Given
-from reparam.transport.conditional import Conditional, update
+from reparam.transport.conditional import Conditional
 
 
 class Elementwise(Conditional, tag="Elementwise"):

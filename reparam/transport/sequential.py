@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from reparam.families.scales import Increments, LocationScale
+from reparam.families.shrinkage import update
 from reparam.pytree import Array
 from reparam.target.latents import Moved
 from reparam.transport.block import Given
-from reparam.transport.conditional import Conditional, update
+from reparam.transport.conditional import Conditional
 
 
 class Sequential(Conditional, tag="Sequential"):

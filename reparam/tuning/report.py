@@ -2,11 +2,16 @@
 
 import numpy as np
 
+from reparam.geometry.centering import Centering, nearest_centering
+from reparam.geometry.spec import Spec
 from reparam.pytree import Record, static
 from reparam.tables import Report, Table
 from reparam.target.structure import SiteInfo, Structure
 from reparam.transport.joint.block import JointGaussian
 from reparam.tuning.state import TuningState
+
+# A longer spec is not printed with the report.
+_MOST_CODE = 600
 
 
 class TuningReport(Record, Report, tag="TuningReport"):
@@ -17,6 +22,12 @@ class TuningReport(Record, Report, tag="TuningReport"):
     misfit: float = static()
     step_size: float = static()
     warmup_gradients: int = static()
+    centerings: dict[str, Centering]
+
+    @property
+    def spec(self) -> Spec:
+        """The nearest spec of named transforms, which has each hierarchical site's centering."""
+        return Spec({name: centering.layers for name, centering in self.centerings.items()})
 
     def table(self) -> Table:
         fit = "close to" if self.misfit < 0.3 else "near" if self.misfit < 1 else "still far from"
@@ -25,7 +36,13 @@ class TuningReport(Record, Report, tag="TuningReport"):
             f"{self.misfit:.2g} per dimension, on held-out draws). Tuning used "
             f"{self.warmup_gradients:,} gradients, and chose a step size of {self.step_size:.2g}."
         )
-        return Table(verdict, ("site", "choice", "why"), self.choices, self.notes)
+        notes, code = self.notes, ""
+        if self.centerings:
+            notes += (
+                "The nearest spec for reparam.apply is report.spec. It has the centering alone.",
+            )
+            code = text if len(text := repr(self.spec)) <= _MOST_CODE else ""
+        return Table(verdict, ("site", "choice", "why"), self.choices, notes, code)
 
 
 def _why_alone(site: SiteInfo, structure: Structure) -> str:
@@ -50,6 +67,18 @@ def _choice(name: str, state: TuningState, structure: Structure) -> tuple[str, s
     return coordinates.by_site[name].part(name).describe(structure, variance)
 
 
+def _centerings(state: TuningState, structure: Structure) -> dict[str, Centering]:
+    coordinates, _, scores = state.fit
+    if scores is None:
+        return {}
+    variances = coordinates.layout.split(np.median(scores.variance, 0))
+    found = {
+        name: nearest_centering(block.part(name), structure.sites[name], variances[name])
+        for name, block in coordinates.by_site.items()
+    }
+    return {name: centering for name, centering in found.items() if centering}
+
+
 def summarize(state: TuningState, structure: Structure, gradients: int) -> TuningReport:
     """The report of a finished warm-up."""
     whitening, layout = state.coordinates.transform, state.coordinates.layout
@@ -65,4 +94,11 @@ def summarize(state: TuningState, structure: Structure, gradients: int) -> Tunin
         notes.append("The posterior was still curved, and a coupling flow straightens it.")
     notes += [*state.notes, state.modes.summary]
     misfit = state.fit.misfit / state.dim
-    return TuningReport(tuple(choices), tuple(notes), misfit, state.step_size, gradients)
+    return TuningReport(
+        tuple(choices),
+        tuple(notes),
+        misfit,
+        state.step_size,
+        gradients,
+        _centerings(state, structure),
+    )

@@ -4,10 +4,15 @@ NUTS doubles its path, so the cost of a draw jumps as the step size changes. The
 the one that gives a set acceptance rate.
 """
 
+import math
+
 import numpy as np
 
 from reparam.sampler.driver import Draws
 from reparam.tuning.settings import Settings
+
+# In whitened coordinates, a step below this is a quarter of the longest stable one.
+_SHORT_STEP = 0.5
 
 
 def settled(draws: Draws) -> np.ndarray:
@@ -28,6 +33,11 @@ def _effective_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return distance / (2 - distance)
 
 
+def _is_limited_by_dimension(step: float, acceptance: float, dim: int) -> bool:
+    """Whether a short step is refused hardly more often than a standard normal would refuse it."""
+    return step < _SHORT_STEP and acceptance > math.erfc(step**2 * math.sqrt(dim / 128)) - 0.03
+
+
 def choose_step(settings: Settings, draws: Draws, *, normal: bool) -> float:
     """The step size on a ladder with the most effective draws for the work, among the safe ones.
 
@@ -44,7 +54,9 @@ def choose_step(settings: Settings, draws: Draws, *, normal: bool) -> float:
         # The worst elements count most. Long paths flatter the means, so the squares must keep up.
         means, squares = _effective_share(x, y) + 1e-9, _effective_share(x**2, y**2) + 1e-9
         share = min(np.mean(means**-4) ** -0.25, 9 / np.mean(1 / squares))
-        if diverging[rows].any() or accepted[rows].mean() < (0.65 if normal else 0.76):
+        acceptance = accepted[rows].mean()
+        safe = normal or _is_limited_by_dimension(rung, acceptance, x.shape[1])
+        if diverging[rows].any() or acceptance < (0.65 if safe else 0.76):
             break
         if share / cost[rows].mean() > 1.03 * best:
             best, choice = share / cost[rows].mean(), rung
