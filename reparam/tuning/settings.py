@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     # A joint block is tried once it promises this many times the effective draws for the work:
     # after each of the first windows, when the other coordinates may yet improve, and at the end.
     joint_promises: tuple[float, ...] = (15.0, 3.0, 1.3)
+    renewed_promise: float = 3.0
     least_members: int = 8
     most_hyperparameters: int = 40
     # The first of its windows is repeated while the chains are still on their way.

@@ -30,6 +30,8 @@ class JointTrial(NamedTuple):
 
     is_used: bool = False
     note: str = ""
+    # If it could not be fitted: the misfit of the coordinates behind the draws that it was given.
+    failed_at: float = 0.0
 
 
 class TuningState(NamedTuple):

@@ -111,6 +111,20 @@ def test_autoflow_in_these_coordinates_nearly_reaches_the_evidence(tuned):
         other.init(KEY)
 
 
+@pytest.mark.slow
+def test_a_fit_that_fails_on_early_draws_is_tried_again(monkeypatch):
+    fit, calls = joint.fit_joint, []
+
+    def spoiled_at_first(*arguments):
+        calls.append(None)
+        if len(calls) == 1:
+            raise joint.NoBlockError("a chain was straggling")
+        return fit(*arguments)
+
+    monkeypatch.setattr(joint, "fit_joint", spoiled_at_first)
+    assert "standardized together" in reparam.tune(KEY, smooth, progress_bar=False).report.notes[0]
+
+
 def test_an_easy_model_takes_no_second_derivative(monkeypatch):
     monkeypatch.setattr(joint, "Curvature", lambda target: pytest.fail("the block was tried"))
     blocks = reparam.tune(KEY, schools, progress_bar=False).coordinates.blocks
