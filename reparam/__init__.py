@@ -17,6 +17,7 @@ from reparam.inference.mode import find_map
 from reparam.inference.nuts import nuts
 from reparam.inference.predict import predict
 from reparam.inference.trees import to_arviz
+from reparam.inference.variational import vi
 from reparam.model.apply import apply
 from reparam.model.explain import explain
 from reparam.model.init import init_to_value
@@ -65,7 +66,7 @@ __all__ = [
     "Square", "Stack", "StickBreaking", "SumToZero", "Transform", "Unconstrain", "VarianceToScale",
     "apply", "audit", "calibrate", "check_transform", "compare", "diagnose", "explain", "find_map",
     "flows", "init_to_value", "load", "nuts", "predict", "pushforward", "register",
-    "register_density", "registered", "to_arviz", "tune",
+    "register_density", "registered", "to_arviz", "tune", "vi",
 ]  # fmt: skip
 
 

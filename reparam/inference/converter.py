@@ -29,7 +29,8 @@ class Converter:
     """Plans a tree before any sampling, so that bad `coords` or `dims` cost no run.
 
     `discrete` names the discrete latents that have draws; the others were summed out. The `z` of
-    any coordinates is stored under `tuned_site`, if that is given.
+    any coordinates is stored under `tuned_site`, if that is given. The deterministic sites in
+    `left_out` are too large to keep.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Converter:
         *,
         discrete: Collection[str] = (),
         tuned_site: str | None = None,
+        left_out: Collection[str] = (),
     ) -> None:
         self.target, self.pointwise, self.tuned_site = target, pointwise, tuned_site
         self.coords, self.dims = checked(coords, dims)
@@ -50,6 +52,9 @@ class Converter:
         self.likelihood = find_likelihood(target.plain.structure, self.summed_out)
         self.notes = [self.likelihood.note] if self.likelihood.note else []
         self.plan = self._plan()
+        for name in left_out:
+            del self.plan["posterior"][name]
+            self.notes.append(f"{name} is left out for its size. reparam.predict can compute it.")
         self._limit_pointwise(count)
         require_usable(self.plan, self.coords, self.dims)
         if self.likelihood.partial and self.plan["log_likelihood"] and pointwise is None:

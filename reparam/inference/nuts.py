@@ -1,8 +1,6 @@
 """`nuts`: tune, sample, and say whether the result can be trusted."""
 
-import importlib
 import math
-import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -12,19 +10,16 @@ import numpy as np
 from reparam.errors import ReparamError, require_counts
 from reparam.geometry.findings import Finding
 from reparam.inference.causes import leading_finding, symptoms_of
-from reparam.inference.converter import Converter
 from reparam.inference.drawing import Drawing
 from reparam.inference.health import Health, Worst, assess, least_ess
-from reparam.inference.round_trips import RoundTripCheck
+from reparam.inference.preparation import Preparation
 from reparam.inference.stats import stats_of
 from reparam.keys import require_key
-from reparam.memory import release_memory
 from reparam.model.call import Call
 from reparam.progress import Progress
 from reparam.pytree import Array
 from reparam.sampler.driver import Draws
 from reparam.tuning.state import TuningState
-from reparam.tuning.tuned import site_name
 from reparam.tuning.tuner import Tuner
 
 # Under `min_ess`, the default limit on a chain's length, as a multiple of `num_samples`.
@@ -116,26 +111,15 @@ def nuts(
     )
     with Progress(total=num_samples, desc="tuning", disable=not progress_bar) as bar:
         tuner = Tuner(call, init_strategy, num_chains, max_tree_depth, bar)
-        target, count = tuner.target, num_chains * num_samples
-        site = site_name(target) if tuner.saved is None else tuner.saved.name
-        converter = Converter(target, count, coords, dims, pointwise, tuned_site=site)
-        convert, maps = converter.compile(tuner.first), RoundTripCheck(target)
-        # Those compile while the sampler is traced, and the sampler while ArviZ is imported.
-        sampler = tuner.sampler
-        importlib.import_module("arviz_stats.base")
-        tuned, state = tuner.run(rng_key)
-        if state.joint.is_used:
-            convert = converter.compile(tuned.coordinates)
+        run = Preparation(tuner, num_chains * num_samples, coords, dims, pointwise)
+        target, sampler, state = tuner.target, run.sampler, run.tune(rng_key)
         bar.set_description("sampling")
-        state = state._replace(windows=())
-        release_memory()
         drawing, interrupted = Drawing(sampler, state, bar), False
 
         def result() -> tuple[Draws, Any, Worst | None]:
             if (draws := drawing.keep()) is None:
                 raise KeyboardInterrupt
-            release_memory()
-            tree = convert(draws.z, stats_of(draws, max_tree_depth), tuned.coordinates)
+            tree = run.tree(draws.z, stats_of(draws, max_tree_depth))
             return draws, tree, None if min_ess is None else least_ess(tree, target.plain.structure)
 
         try:
@@ -158,14 +142,7 @@ def nuts(
     verdict = _verdict(health, cause, state, draws, resumed=tuner.saved is not None)
     if interrupted:
         verdict = f"Sampling was interrupted after {draws.z.shape[1]} draws per chain. {verdict}"
-    tree.attrs.update(healthy=int(health.ok), verdict=verdict, interrupted=int(interrupted))
-    tree.attrs.update(tuning=repr(tuned), warmup_gradients=spent)
+    tree.attrs.update(interrupted=int(interrupted), warmup_gradients=spent)
     tree["sample_stats"].attrs["warmup_gradients"] = spent
-    try:
-        maps.require(tree)
-    except ReparamError as error:
-        tree.attrs.update(healthy=0, verdict=str(error))
-        raise
-    if interrupted or not health.ok:
-        warnings.warn(verdict, stacklevel=2)
+    run.conclude(tree, verdict, healthy=health.ok, warn=interrupted)
     return tree

@@ -38,6 +38,20 @@ class Cloud(NamedTuple):
         value = float(np.mean(np.sum((self.x + self.score) ** 2, -1)))
         return value if np.isfinite(value) else np.inf
 
+    def worst_direction(self) -> tuple[float, np.ndarray]:
+        """The largest root mean square of `x + score` along any direction, and that direction.
+
+        Unlike the misfit, it does not grow with the number of elements that are each nearly right.
+        """
+        errors = self.x + self.score
+        if not np.isfinite(errors).all():
+            return np.inf, 1.0 * ~np.isfinite(errors).all(0)
+        values, vectors = np.linalg.eigh(errors @ errors.T)
+        direction = vectors[:, -1] @ errors
+        return float(np.sqrt(values[-1] / len(errors))), direction / (
+            np.linalg.norm(direction) or 1
+        )
+
 
 def fit_diagonal(cloud: Cloud) -> tuple[ElementwiseAffine, Cloud]:
     """The best location and scale for each element, and the cloud after them."""

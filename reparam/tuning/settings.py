@@ -38,6 +38,10 @@ class Settings(NamedTuple):
     # Coordinates that were tuned before get such windows, until the chains have settled.
     resuming_draws: int = 40
     most_resuming_windows: int = 10
+    # Rounds of fitting with no chain, and how many draws the progress bar counts for each.
+    matching_rounds: int = 25
+    draws_for_a_round: int = 10
+    keeps_unsettled_fit: bool = False
 
     # The linear map's rank. In a `large_dim`, the dimension itself limits the step size, so the
     # maps are kept cheap.

@@ -99,20 +99,23 @@ def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
     return try_joint(sampler, state, late)
 
 
-STAGES: tuple[Callable[[Sampler, TuningState], TuningState], ...] = (
-    arrive, fit_coordinates, search_modes,
-)  # fmt: skip
+Stages = tuple[Callable[[Sampler, TuningState], TuningState], ...]
+STAGES: Stages = (arrive, fit_coordinates, search_modes)
 
 
 def warm_up(
-    rng: np.random.Generator, sampler: Sampler, settings: Settings, coordinates: Coordinates
+    rng: np.random.Generator,
+    sampler: Sampler,
+    settings: Settings,
+    coordinates: Coordinates,
+    stages: Stages,
 ) -> TuningState:
     """Fit the coordinates and the step size, and leave the chains in the posterior."""
     positions = sampler.find_starts(rng, coordinates, sampler.chains)
     log_steps = np.full(sampler.chains, math.log(settings.first_step_size))
     state = TuningState(settings, int(rng.integers(2**63)), Fit(coordinates), positions, log_steps)
     for moves_left in range(settings.most_moves, -1, -1):
-        for stage in STAGES:
+        for stage in stages:
             state = stage(sampler, state)
         if not (moves_left and state.modes.misplaced):
             break

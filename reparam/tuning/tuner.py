@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from reparam.errors import require_counts
+from reparam.errors import ReparamError, require_counts
 from reparam.keys import generator, require_key
 from reparam.model.call import Call
+from reparam.model.forward import WholeData
 from reparam.progress import Progress
 from reparam.pytree import Array
 from reparam.sampler.sampler import Sampler
@@ -18,7 +19,7 @@ from reparam.target.starts import Starts
 from reparam.tuning.report import summarize
 from reparam.tuning.resuming import resume
 from reparam.tuning.settings import Settings
-from reparam.tuning.stages import add_chains, first_coordinates, warm_up
+from reparam.tuning.stages import STAGES, Stages, add_chains, first_coordinates, warm_up
 from reparam.tuning.state import TuningState
 from reparam.tuning.tuned import Tuned, Tuning, site_name
 
@@ -32,10 +33,23 @@ def _target_and_tuning(call: Call) -> tuple[Target, Tuning | None]:
     return Target.of(call.model, call.args, call.kwargs), None
 
 
+def _whole(given: Target) -> Target:
+    try:
+        return Target.of(WholeData(given.call.model), given.call.args, given.call.kwargs)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, ReparamError):
+            raise
+        raise ReparamError(
+            f"Site {next(iter(given.structure.subsampled))!r}: the model fails when this plate is "
+            f"not subsampled ({error}). Take its shapes from the plate's indices."
+        ) from error
+
+
 class Tuner:
     """Checks a model and plans its warm-up.
 
-    `saved` is the tuning of a model that has been tuned before, and is not tuned again.
+    `saved` is the tuning of a model that has been tuned before, and is not tuned again. If
+    `whole_data`, a model that subsamples is `given`, and the `target` is the model without that.
     """
 
     def __init__(
@@ -45,9 +59,14 @@ class Tuner:
         num_chains: int,
         max_tree_depth: int,
         bar: Progress,
+        *,
+        whole_data: bool = False,
     ) -> None:
         require_counts(num_chains=num_chains, max_tree_depth=max_tree_depth)
         self.target, self.saved = _target_and_tuning(call)
+        self.given = self.target
+        if whole_data and self.given.structure.subsampled:
+            self.target = _whole(self.given)
         self.target.require_exact("tuning")
         self.num_chains, self.settings = num_chains, Settings()
         self.first = first_coordinates(self.target, self.settings)
@@ -66,13 +85,13 @@ class Tuner:
         chains = min(self.num_chains, self.settings.chains)
         return Sampler(self._starts, self.first, chains, self._max_tree_depth, self._bar.advance)
 
-    def run(self, rng_key: Array) -> tuple[Tuned, TuningState]:
+    def run(self, rng_key: Array, stages: Stages = STAGES) -> tuple[Tuned, TuningState]:
         """The tuned model, and the state with every chain in the posterior."""
         rng, sampler, target = generator(rng_key), self.sampler, self.target
         # Early draws may overflow. Every fit is checked before it is used.
         with np.errstate(all="ignore"):
             if self.saved is None:
-                state = warm_up(rng, sampler, self.settings, self.first)
+                state = warm_up(rng, sampler, self.settings, self.first, stages)
             else:
                 state = resume(rng, sampler, self.settings, self.first, self.saved.report.step_size)
             state = add_chains(sampler, state, self.num_chains)
