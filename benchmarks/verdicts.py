@@ -1,12 +1,14 @@
 """Can "healthy" be believed? Hard small models, each with its marginal for `x` by quadrature.
 
 A run is wrong if the share of its draws below any of five exact quantiles is off by more than
-0.01 plus four Monte Carlo errors, taken at an ESS of at least 400.
+0.01 plus four Monte Carlo errors, taken at an ESS of at least 400. A variational fit is wrong if
+its 16%, 50% or 84% quantile is off by half a standard deviation, with the outer 1% clipped.
 """
 
 import argparse
 import warnings
 from collections import Counter
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ import numpy as np
 import numpyro.distributions as dist
 from arviz_stats.base import array_stats
 from numpyro import factor, plate, sample
+from numpyro.infer import autoguide
 from scipy import special, stats
 
 import reparam
@@ -195,11 +198,26 @@ def wall():
     return model, x, normal(x, 0, 1e3)
 
 
-def judge(name, seed):
-    """Whether the run is healthy, whether it is right, and its verdict."""
+def exact_quantiles(name, levels):
     model, grid, log_density = MODELS[name]()
     mass = np.cumsum(np.exp(log_density - log_density.max()) * np.gradient(grid))
-    quantiles = grid[np.searchsorted(mass / mass[-1], LEVELS)]
+    return model, grid[np.searchsorted(mass / mass[-1], levels)]
+
+
+def judge_vi(name, seed, guide=None):
+    """As `judge`."""
+    model, quantiles = exact_quantiles(name, np.arange(1, 200) / 200)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This fit is unhealthy")
+        tree = reparam.vi(jax.random.key(seed), model, guide, progress_bar=False)
+    errors = np.quantile(tree["posterior"]["x"], [0.16, 0.5, 0.84]) - quantiles[[31, 99, 167]]
+    right = bool(np.abs(errors).max() < quantiles.std() / 2)
+    return bool(tree.attrs["healthy"]), right, tree.attrs["verdict"]
+
+
+def judge(name, seed):
+    """Whether the run is healthy, whether it is right, and its verdict."""
+    model, quantiles = exact_quantiles(name, LEVELS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This run is unhealthy")
         tree = reparam.nuts(jax.random.key(seed), model, progress_bar=False)
@@ -220,11 +238,14 @@ def main():
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--precision", default="32", choices=("32", "64"))
+    parser.add_argument("--vi", nargs="?", const="", help="judge vi, with any autoguide named here")
     options = parser.parse_args()
+    guide = getattr(autoguide, options.vi) if options.vi else None
+    one = judge if options.vi is None else partial(judge_vi, guide=guide)
     jax.config.update("jax_enable_x64", options.precision == "64")
     total = Counter()
     for name in options.models:
-        runs = [judge(name, seed) for seed in range(options.seeds)]
+        runs = [one(name, seed) for seed in range(options.seeds)]
         counts = Counter(outcome(*run[:2]) for run in runs)
         print(f"{name}: {dict(counts)}\n    {min(runs)[2]}", flush=True)
         total += counts

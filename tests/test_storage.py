@@ -144,6 +144,7 @@ def test_every_transform_that_holds_only_data(tmp_path):
         reparam.BoxCox(0.3),
         reparam.Linear(np.tri(3)),
         reparam.NonCentered([0, 0.5]),
+        reparam.Shrinkage([1.0, -2.0], [0.5, 4.0]),
         reparam.OffsetMultiplier(1.0, [2.0, 3.0]),
         reparam.PartialAutocorrelation(truncate=True).inv,
         reparam.Unconstrain(positive_plane),

@@ -54,7 +54,7 @@ class Converter:
         self.plan = self._plan()
         for name in left_out:
             del self.plan["posterior"][name]
-            self.notes.append(f"{name} is left out for its size. reparam.predict can compute it.")
+            self.notes.append(f"{name} is left out for its size.")
         self._limit_pointwise(count)
         require_usable(self.plan, self.coords, self.dims)
         if self.likelihood.partial and self.plan["log_likelihood"] and pointwise is None:

@@ -145,19 +145,15 @@ def _trial(
 
 
 def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningState:
-    """If the block is kept, the state has its step size too.
+    """If the block is kept, the state has its step size too. One with a note is left as it is.
 
     It costs nothing unless ideal mixing would give `promise` times the effective draws for the
-    work, with the second compilation counted. A fit that failed on early draws, which one
-    straggling chain can spoil, is tried again once the draws are much better.
+    work, with the second compilation counted.
     """
     settings, structure = state.settings, sampler.target.structure
     members = sum(structure.sites[name].size for name in first_roles(structure).members)
-    if state.joint.note and not state.fit.misfit < state.joint.failed_at / 2:
+    if state.joint.note or members < settings.least_members:
         return state
-    if members < settings.least_members:
-        return state
-    promise = max(promise, settings.renewed_promise) if state.joint.note else promise
     work = Work.of(sampler.gradient_program(state.coordinates), state.dim)
     spent = work.compilation + sampler.gradients * work.step
     now = _Option(spent, work.step, Mixing.of(state.windows[-1].draws))
@@ -167,9 +163,9 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
         trial = _RECOMPILATION * work.compilation + _TRIAL_DRAWS * mixing.steps * (work.step + cost)
         return _Option(spent + trial, work.step + cost, mixing)
 
-    def declined(why: str, failed_at: float = 0.0) -> TuningState:
+    def declined(why: str, *, has_failed: bool = False) -> TuningState:
         note = f"A joint Gaussian block is not used: {why}."
-        return state._replace(joint=JointTrial(False, note, failed_at))
+        return state._replace(joint=JointTrial(False, note, has_failed))
 
     if with_block(0.0, ideal).rate < promise * now.rate or _is_settled(state):
         return state
@@ -178,7 +174,7 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
     try:
         trial, block, plan = _trial(sampler, state, lambda c: with_block(c, ideal).rate > now.rate)
     except NoBlockError as error:
-        return declined(str(error), state.fit.misfit)
+        return declined(str(error), has_failed=True)
     tried = with_block(plan.cost, Mixing.of(trial.windows[-1].draws))
     # The trial's work is spent either way.
     gain = tried.rate / now._replace(before=tried.before).rate

@@ -20,7 +20,7 @@ _PER_DIMENSION, _DRAWS = 4, (48, 192)
 _FIRST_SPREAD, _SHRINK = 0.05, 0.2
 _CLIMBING_PAIRS, _CLIMBING_STEPS = 2, 6
 # In standard deviations: a shift that needs a climb, and changes that count as none.
-_FAR, _SETTLED_SHIFT, _SETTLED_LOG_SCALE = 2.0, 0.3, 0.25
+_FAR, _SETTLED_SHIFT, _SETTLED_LOG_SCALE = 2.0, 0.2, 0.25
 
 
 def scored(sampler: Sampler, coordinates: Coordinates, z: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -90,11 +90,12 @@ def _round(
         return Fit(_moved(old, np.zeros(state.dim), _SHRINK)), False
     z, score, _ = fit.coordinates.whiten(fit.scores)
     # In these coordinates that is Newton's step. The noise in it must not look like progress.
-    shift, noise = (z + score).mean(0), np.sqrt((z + score).var(0) / len(z))
+    shift, chance = (z + score).mean(0), np.sqrt((2 + 2 * np.log(state.dim)) / len(z))
+    noise = chance * np.sqrt(1 + (z + score).var(0))
     if not np.abs(shift).max() < _FAR:
         return fit._replace(coordinates=_climbed(sampler, fit.coordinates, rng)), False
-    settled = (np.abs(shift) < _SETTLED_SHIFT + 4 * noise).all() and (
-        np.abs(np.log(z.std(0))).max() < _SETTLED_LOG_SCALE + 3 / np.sqrt(len(z))
+    settled = (np.abs(shift) < _SETTLED_SHIFT + noise).all() and (
+        np.abs(np.log(z.std(0))).max() < _SETTLED_LOG_SCALE + chance
     )
     return fit._replace(coordinates=_moved(fit.coordinates, shift)), bool(settled)
 

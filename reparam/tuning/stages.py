@@ -96,7 +96,11 @@ def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
             return state
     for stage in (fit_windows, add_flow, choose_step_size):
         state = stage(sampler, state)
-    return try_joint(sampler, state, late)
+    if not state.joint.has_failed:
+        return try_joint(sampler, state, late)
+    # One straggling chain can spoil a fit to early draws.
+    again = try_joint(sampler, state._replace(joint=JointTrial()), state.settings.renewed_promise)
+    return again if again.joint.note else state
 
 
 Stages = tuple[Callable[[Sampler, TuningState], TuningState], ...]

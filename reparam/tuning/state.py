@@ -30,8 +30,8 @@ class JointTrial(NamedTuple):
 
     is_used: bool = False
     note: str = ""
-    # If it could not be fitted: the misfit of the coordinates behind the draws that it was given.
-    failed_at: float = 0.0
+    # Whether it could not be fitted, which better draws may change.
+    has_failed: bool = False
 
 
 class TuningState(NamedTuple):

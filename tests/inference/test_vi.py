@@ -123,7 +123,7 @@ def test_any_autoguide_is_right_or_unhealthy(guide, suits):
 
 @pytest.mark.slow
 def test_a_guide_that_misses_a_neck_is_unhealthy():
-    with pytest.warns(UserWarning, match="'v' .its 16% quantile"):
+    with pytest.warns(UserWarning, match="off by over .* at 'v'"):
         assert error(draws(vi(funnel, autoguide.AutoNormal), "v"), stats.norm(0, 3)) > 0.5
 
 
@@ -138,6 +138,28 @@ def test_a_curved_ridge_gets_a_flow(x64):
     assert tree.attrs["healthy"]
     assert "flow" in tree.attrs["tuning"]
     assert error(draws(tree, "a"), stats.norm) < 0.25
+
+
+@pytest.mark.slow
+def test_an_angle_is_judged_on_the_circle():
+    tree = vi(lambda: sample("x", dist.VonMises(np.pi, 50.0)))
+    assert tree.attrs["healthy"]
+    assert error(draws(tree, "x") % (2 * np.pi), stats.vonmises(50, np.pi)) < 0.1
+
+
+@pytest.mark.slow
+def test_heavier_proposals_correct_a_tail_that_the_guide_lacks():
+    tree = vi(lambda: sample("x", dist.StudentT(5, 0, 1e3)))
+    assert tree.attrs["pareto_k"] < 0.7
+    assert abs((np.abs(draws(tree, "x")) > 3e3).mean() - 2 * stats.t.sf(3, 5)) < 0.012
+
+
+@pytest.mark.slow
+def test_a_tuned_model_keeps_its_coordinates():
+    tuned = reparam.tune(KEY, funnel, progress_bar=False)
+    tree = vi(tuned)
+    assert tree.attrs["tuning"] == repr(tuned)
+    assert error(draws(tree, "v"), stats.norm(0, 3)) < 0.1
 
 
 def test_small_subsampled_data_get_every_check():

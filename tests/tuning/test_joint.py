@@ -1,5 +1,7 @@
 """Choosing the joint Gaussian block, and using a model that was tuned with one."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,8 @@ from scipy import stats
 import reparam
 from reparam.errors import ReparamError
 from reparam.transport.joint.block import JointGaussian
-from reparam.tuning import joint
+from reparam.tuning import joint, tuner
+from reparam.tuning.settings import Settings
 from tests.helpers import KEY, assert_mean, logp, schools
 
 pytestmark = pytest.mark.usefixtures("optimized")
@@ -122,6 +125,8 @@ def test_a_fit_that_fails_on_early_draws_is_tried_again(monkeypatch):
         return fit(*arguments)
 
     monkeypatch.setattr(joint, "fit_joint", spoiled_at_first)
+    eager = partial(Settings, joint_promises=(0.0, 3.0, np.inf), renewed_promise=1.3)
+    monkeypatch.setattr(tuner, "Settings", eager)
     assert "standardized together" in reparam.tune(KEY, smooth, progress_bar=False).report.notes[0]
 
 

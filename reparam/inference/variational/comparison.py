@@ -1,5 +1,6 @@
 """How far a fit's quantiles and correlations are from those of trusted draws."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from reparam.indices import element_name, spaced
 from reparam.inference.dimensions import label
-from reparam.target.structure import Structure
+from reparam.target.structure import SiteInfo, Structure
 
 # In posterior standard deviations.
 TOLERANCE = 0.5
@@ -45,10 +46,10 @@ class Comparison(NamedTuple):
             self.ok or self.correlation or max(g.error for g in self.gaps) > 1.2 * TOLERANCE
         )
 
-    @property
-    def faults(self) -> list[str]:
-        """What is off, in words."""
-        off = sorted((g for g in self.gaps if g.bound >= TOLERANCE), key=lambda gap: -gap.error)
+    def faults(self, *, doubtful: bool) -> list[str]:
+        """What is off, in words. If `doubtful`, also what may be."""
+        off = [gap for gap in self.gaps if (gap.bound if doubtful else gap.error) >= TOLERANCE]
+        off.sort(key=lambda gap: -gap.error)
         parts = [f"{g.element!r} (its {g.level:.0%} quantile, by {g.error:.2g})" for g in off]
         more = f" and {len(parts) - _SHOWN} more sites" * (len(parts) > _SHOWN)
         how = "are" if off and off[0].error > TOLERANCE else "may be"
@@ -59,9 +60,14 @@ class Comparison(NamedTuple):
         return [*[quantiles] * bool(off), *filter(None, [self.correlation])]
 
 
-def _columns(tree: Any, name: str) -> np.ndarray:
-    values = tree["posterior"][label(name)].values
-    return values.reshape(values.shape[0] * values.shape[1], -1).T
+def _columns(fit: Any, trusted: Any, name: str, site: SiteInfo) -> list[np.ndarray]:
+    """Both sets of draws, by element. Angles are turned so that the cut is far from the mass."""
+    both = (tree["posterior"][label(name)].values for tree in (fit, trusted))
+    columns = [x.reshape(x.shape[0] * x.shape[1], math.prod(site.shape)).T for x in both]
+    if not site.circular:
+        return columns
+    center = np.exp(1j * columns[1]).mean(1, keepdims=True)
+    return [np.angle(np.exp(1j * x) / center) for x in columns]
 
 
 def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -72,7 +78,7 @@ def _gaps(
     name: str, shape: tuple, fit: np.ndarray, trusted: np.ndarray, ess: float
 ) -> Iterator[Gap]:
     width = max(_NUMBERS_AT_ONCE // max(fit.shape[1], trusted.shape[1]), 1)
-    slack = _ERRORS * np.sqrt(_LEVELS * (1 - _LEVELS) / max(ess, 1))
+    slack = _ERRORS * np.sqrt(_LEVELS * (1 - _LEVELS) / ess)
     for start in range(0, len(fit), width):
         own, truth = (
             np.sort(x[start : start + width].astype(float, order="C")) for x in (fit, trusted)
@@ -88,17 +94,17 @@ def _gaps(
         errors = np.nan_to_num(errors, nan=np.inf)
         i, level = np.unravel_index(errors[0].argmax(), errors[0].shape)
         element = element_name(name, shape, start + int(i))
-        yield Gap(float(errors.max()), float(errors[0].max()), element, _LEVELS[level])
+        yield Gap(float(errors.max()), float(errors[0].max()), element, float(_LEVELS[level]))
 
 
-def _correlation(fit: Any, trusted: Any, structure: Structure, ess: float) -> str:
+def _correlation(columns: dict[str, list[np.ndarray]], structure: Structure, ess: float) -> str:
     """By ranks, among up to `_CORRELATED_ELEMENTS`, of which each site gets a fair share."""
-    sizes = {name: len(_columns(fit, name)) for name in structure.names("latent")}
+    sizes = {name: len(own) for name, (own, _) in columns.items()}
     chosen: list[tuple[str, int]] = []
     for done, name in enumerate(sorted(sizes, key=sizes.__getitem__)):
         share = (_CORRELATED_ELEMENTS - len(chosen)) // (len(sizes) - done)
         chosen += [(name, i) for i in spaced(sizes[name], share).tolist() if share and sizes[name]]
-    rows = [np.array([_columns(tree, name)[i] for name, i in chosen]) for tree in (fit, trusted)]
+    rows = [np.array([columns[name][side][i] for name, i in chosen]) for side in (0, 1)]
     varies = np.ptp(rows[1], axis=1) > 8 * np.spacing(np.abs(rows[1]).max(1))
     if varies.sum() < 2:
         return ""
@@ -118,12 +124,10 @@ def _correlation(fit: Any, trusted: Any, structure: Structure, ess: float) -> st
 
 def compare(fit: Any, trusted: Any, structure: Structure, ess: float) -> Comparison:
     """Two trees' latents. The `trusted` draws have this least `ess`."""
-    gaps = []
-    for name in structure.names("latent"):
-        columns = (_columns(tree, name) for tree in (fit, trusted))
-        if own := list(_gaps(name, structure.sites[name].shape, *columns, ess)):
-            worst = max(own, key=lambda gap: gap.error)
-            gaps.append(worst._replace(bound=max(gap.bound for gap in own)))
-    return Comparison(
-        sorted(gaps, reverse=True), _correlation(fit, trusted, structure, max(ess, 1))
-    )
+    gaps, sites = [], structure.sites
+    columns = {n: _columns(fit, trusted, n, sites[n]) for n in structure.names("latent")}
+    for name, (own, truth) in columns.items():
+        if parts := list(_gaps(name, sites[name].shape, own, truth, ess)):
+            worst = max(parts, key=lambda gap: gap.error)
+            gaps.append(worst._replace(bound=max(gap.bound for gap in parts)))
+    return Comparison(sorted(gaps, reverse=True), _correlation(columns, structure, ess))

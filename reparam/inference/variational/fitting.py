@@ -1,8 +1,11 @@
 """The default guide: a normal distribution in the tuned coordinates."""
 
+from functools import partial
+
 import numpy as np
 
-from reparam.inference.variational.importance import Proposals
+from reparam.indices import spaced
+from reparam.inference.variational.importance import Corrected, Proposals, correct
 from reparam.sampler.sampler import Sampler
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.fisher import Cloud
@@ -16,7 +19,9 @@ from reparam.tuning.windows import is_slow, pooled, window
 
 # A fit is not refined if no direction has a larger error in its score.
 _CLOSE = 0.5
-_NUMBERS_AT_ONCE = 2**20
+_NUMBERS_AT_ONCE, _CENTERING_DRAWS = 2**20, 250
+# In more dimensions, a wider radius adds little to any one element's tail.
+_HEAVY_DIM = 50
 
 
 def _refine(sampler: Sampler, state: TuningState) -> TuningState:
@@ -49,6 +54,10 @@ class NormalGuide:
         noise = np.sqrt((1 + np.log(len(loc))) * 2 / ess)
         self.loc = np.where(np.abs(loc) > noise * np.exp(log_scale), loc, 0.0)
         self.scale = np.exp(np.where(np.abs(log_scale) > noise, log_scale, 0.0))
+        # Where an element is nearly normal, its score cancels the noise in its mean.
+        some = z[spaced(len(z), _CENTERING_DRAWS)]
+        errors = some + scored(self.sampler, self.coordinates, some)[1]
+        self.loc = np.where(errors.var(0) < 0.1, errors.mean(0), self.loc)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows of `z` from a Latin hypercube, whose quantiles have little noise."""
@@ -61,10 +70,23 @@ class NormalGuide:
         z += self.loc
         return z
 
-    def propose(self, rng: np.random.Generator, count: int) -> Proposals:
-        """Draws with their importance ratios."""
-        z, lp, log_q = self.draw(rng, count), [], []
+    def _propose(self, rng: np.random.Generator, count: int, degrees: float = 0.0) -> Proposals:
+        """With some `degrees` of freedom, from a multivariate t in place of the normal."""
+        z, lp, squares = self.draw(rng, count), [], []
+        if degrees:
+            widths = np.sqrt(degrees / rng.chisquare(degrees, (count, 1)))
+            z = self.loc + (z - self.loc) * widths
         for part in np.array_split(z, min(-(-z.size // _NUMBERS_AT_ONCE), count)):
             lp.append(scored(self.sampler, self.coordinates, part)[2])
-            log_q.append(-(((part - self.loc) / self.scale) ** 2).sum(1) / 2)
-        return Proposals(z, np.concatenate(lp) - np.concatenate(log_q))
+            squares.append((((part - self.loc) / self.scale) ** 2).sum(1))
+        radii = np.concatenate(squares)
+        radii = (degrees + z.shape[1]) * np.log1p(radii / degrees) if degrees else radii
+        return Proposals(z, np.concatenate(lp) + radii / 2)
+
+    def corrected(self, rng: np.random.Generator, count: int) -> Corrected:
+        """Draws by importance sampling, from heavier tails if the normal's are too light."""
+        plain, dim = correct(rng, self._propose, count), len(self.loc)
+        if plain.effective or dim > _HEAVY_DIM:
+            return plain
+        heavy = correct(rng, partial(self._propose, degrees=4.0 + dim / 2), count)
+        return heavy if heavy.effective else plain

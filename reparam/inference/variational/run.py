@@ -25,6 +25,7 @@ from reparam.target import Target
 from reparam.tuning.state import TuningState
 from reparam.tuning.tuner import Tuner
 
+Check = Chains | ScoreCheck
 _CHAINS, _MAX_TREE_DEPTH = 4, 10
 # The draws of the latents hold this many numbers by default, and never more than the second.
 _USUAL_NUMBERS, _MOST_NUMBERS = 2**26, 2**29
@@ -58,20 +59,20 @@ def _too_large(tuner: Tuner, count: int) -> list[str]:
 
 
 def _default_draws(
-    run: Preparation, state: TuningState, check: Any, rng: np.random.Generator, count: int
+    run: Preparation, state: TuningState, check: Check, rng: np.random.Generator, count: int
 ) -> Corrected:
     guide = NormalGuide(run.sampler, state.coordinates)
     if isinstance(check, ScoreCheck):
         return Corrected(guide.draw(rng, count), np.arange(count), check.pareto_k, 0.0)
     guide.widen(check.z, check.ess)
-    return correct(rng, guide.propose, count)
+    return guide.corrected(rng, count)
 
 
 def _guide_draws(
     guide: Autoguide,
     run: Preparation,
     state: TuningState,
-    check: Any,
+    check: Check,
     rng: np.random.Generator,
     count: int,
 ) -> Corrected:
@@ -88,9 +89,10 @@ def _guide_draws(
 
 
 def _verdict(
-    tuner: Tuner, check: Any, comparison: Comparison | None, draws: Corrected, state: TuningState
+    tuner: Tuner, check: Check, comparison: Comparison | None, draws: Corrected, state: TuningState
 ) -> str:
-    faults = [*(comparison.faults if comparison else ()), *([] if check.ok else [check.doubt])]
+    faults = comparison.faults(doubtful=check.ok) if comparison else []
+    faults += [] if check.ok else [check.doubt]
     if faults:
         parts = [f"This fit is unhealthy: {'; '.join(faults)}."]
         parts += ["Use reparam.nuts, or another guide."] * check.ok
@@ -104,7 +106,7 @@ def _verdict(
         parts = ["The fit's scores match the posterior's in every direction."]
     parts += [state.modes.summary] * (not faults)
     how = f"corrected the draws, with {draws.effective:,.0f} effective proposals"
-    how = how if draws.effective else "was not used"
+    how = how if draws.effective else "was not used, so the tails are the guide's own"
     parts.append(f"Pareto k is {draws.pareto_k:.2f}, and importance sampling {how}.")
     if isinstance(check, ScoreCheck):
         parts.append(

@@ -70,9 +70,7 @@ class ScoreCheck:
         )
         self._has_tail &= state.dim < _SCORED / 10
         self.ok = self._error < _MOST_ERROR and not self._has_tail and state.modes.is_settled
-        self.evidence = (
-            f"the default guide's, whose scores match the posterior's at {_SCORED} draws"
-        )
+        self.evidence = f"the default guide, whose scores match the posterior's at {_SCORED} draws"
 
     @property
     def tree(self) -> Any:
