@@ -144,10 +144,17 @@ def report_ridge(own: Rewriting) -> None:
     )
     r = np.maximum(straight, any_shape) + (stiffness > stiffness[i] / 2) * (columns != columns[i])
     if r.max() > 0.5:
+        pair = (int(columns[r.argmax()]), int(columns[i]))
+        first, *second = own.draws.sites_of(sorted(pair))
         fix = (
             "No short spec removes this. Sample what the data measure, constrain what they cannot "
             "tell apart, or use reparam.nuts."
         )
-        finding = _ridge(own, (int(columns[r.argmax()]), int(columns[i])), stiffness.item(i), fix)
+        if second and own.sites[second[0]].size < min(own.sites[first].size, _MOST_MIXED / 2):
+            fix = (
+                f"If {second[0]} is an intercept, make it the prior mean of {first}. Or sample it "
+                f"before {first}, so that a spec can take from {first} its dependence on it."
+            )
+        finding = _ridge(own, pair, stiffness.item(i), fix)
         finding.evidence["curved"] = bool(straight.max() < 0.5)
         own.findings.append(finding)

@@ -107,7 +107,9 @@ def worst_pair(views: dict[str, dict[str, np.ndarray]], diverging: np.ndarray) -
         (y_label, y), (x_label, x), *_ = [*elements.items(), order]
         axis.scatter(x[~diverging], y[~diverging], 9, BLUE, alpha=0.45, lw=0, label="draws")
         if diverging.any():
-            axis.scatter(x[diverging], y[diverging], 22, ORANGE, "x", lw=1.2, label="divergent")
+            axis.scatter(
+                x[diverging], y[diverging], 22, ORANGE, marker="x", lw=1.2, label="divergent"
+            )
         axis.set(title=title, xlabel=as_text(x_label), ylabel=as_text(y_label))
         axis.locator_params(nbins=5)
     legend_below(figure, axes[0])

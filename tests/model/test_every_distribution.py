@@ -105,6 +105,7 @@ TRANSFORMS = {
     "affine": reparam.Affine(1.0, -2.0),
     "box_cox": reparam.BoxCox(0.3),
     "offset": reparam.OffsetMultiplier(1.0, 3.0),
+    "shrunk": reparam.Shrinkage(0.5, 2.0),
     "partly": reparam.NonCentered(0.3),
     "stack": reparam.Stack("unconstrain", reparam.Affine(0.5, 2.0)),
 }
