@@ -10,6 +10,7 @@ import numpy as np
 from reparam.errors import ReparamError, require_counts
 from reparam.geometry.findings import Finding
 from reparam.inference.causes import leading_finding, symptoms_of
+from reparam.inference.converter import Converter
 from reparam.inference.drawing import Drawing
 from reparam.inference.health import Health, Worst, assess, least_ess
 from reparam.inference.preparation import Preparation
@@ -111,8 +112,10 @@ def nuts(
     )
     with Progress(total=num_samples, desc="tuning", disable=not progress_bar) as bar:
         tuner = Tuner(call, init_strategy, num_chains, max_tree_depth, bar)
-        run = Preparation(tuner, num_chains * num_samples, coords, dims, pointwise)
-        target, sampler, state = tuner.target, run.sampler, run.tune(rng_key)
+        target, count = tuner.target, num_chains * num_samples
+        converter = Converter(target, count, coords, dims, pointwise, tuned_site=tuner.site)
+        run = Preparation(tuner, converter)
+        sampler, state = run.sampler, run.tune(rng_key)
         bar.set_description("sampling")
         drawing, interrupted = Drawing(sampler, state, bar), False
 

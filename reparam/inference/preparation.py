@@ -13,18 +13,15 @@ from reparam.memory import release_memory
 from reparam.pytree import Array
 from reparam.tuning.stages import STAGES, Stages
 from reparam.tuning.state import TuningState
-from reparam.tuning.tuned import site_name
 from reparam.tuning.tuner import Tuner
 
 
 class Preparation:
-    """Starts to compile all that a run needs. The arguments after `tuner` are a `Converter`'s."""
+    """Starts to compile all that a run needs."""
 
-    def __init__(self, tuner: Tuner, *options: Any, **more: Any) -> None:
-        self.tuner, target = tuner, tuner.target
-        site = site_name(target) if tuner.saved is None else tuner.saved.name
-        self._converter = Converter(target, *options, tuned_site=site, **more)
-        self._convert, self._maps = self._converter.compile(tuner.first), RoundTripCheck(target)
+    def __init__(self, tuner: Tuner, converter: Converter) -> None:
+        self.tuner, self._converter = tuner, converter
+        self._convert, self._maps = converter.compile(tuner.first), RoundTripCheck(tuner.target)
         # Those compile while the sampler is traced, and the sampler while ArviZ is imported.
         self.sampler = tuner.sampler
         importlib.import_module("arviz_stats.base")

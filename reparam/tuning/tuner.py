@@ -50,6 +50,7 @@ class Tuner:
 
     `saved` is the tuning of a model that has been tuned before, and is not tuned again. If
     `whole_data`, a model that subsamples is `given`, and the `target` is the model without that.
+    `site` is the name of the tuned model's one site.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Tuner:
         if whole_data and self.given.structure.subsampled:
             self.target = _whole(self.given)
         self.target.require_exact("tuning")
+        self.site = site_name(self.target) if self.saved is None else self.saved.name
         self.num_chains, self.settings = num_chains, Settings()
         self.first = first_coordinates(self.target, self.settings)
         if self.saved is not None:
@@ -98,7 +100,7 @@ class Tuner:
         tuning = self.saved or Tuning(
             state.coordinates.replace(transform=state.coordinates.transform.pruned()),
             summarize(state, target.structure, sampler.gradients),
-            site_name(target),
+            self.site,
         )
         return Tuned(target.call.model, tuning), state._replace(fit=state.fit._replace(scores=None))
 

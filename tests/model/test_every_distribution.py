@@ -110,7 +110,7 @@ TRANSFORMS = {
     "stack": reparam.Stack("unconstrain", reparam.Affine(0.5, 2.0)),
 }
 # These depend on the family, and not on the support alone.
-BY_FAMILY = {"non_centered", "partly", "normal_score"}
+BY_FAMILY = {"non_centered", "partly", "shrunk", "normal_score"}
 BY_SUPPORT = {
     type(constraints.simplex): {"alr", "ilr", "stick_breaking"},
     type(constraints.positive_ordered_vector): {"log", "ordered"},

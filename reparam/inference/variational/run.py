@@ -9,6 +9,7 @@ import numpy as np
 
 from reparam.errors import ReparamError, require_counts
 from reparam.indices import spaced
+from reparam.inference.converter import Converter
 from reparam.inference.preparation import Preparation
 from reparam.inference.variational import fitting, subsampling
 from reparam.inference.variational.autoguides import Autoguide
@@ -169,7 +170,8 @@ def vi(
         length = _length(tuner.target, num_chains, num_samples)
         count, structure = num_chains * length, tuner.target.plain.structure
         autoguide = None if guide is None else Autoguide(guide, tuner.target)
-        run = Preparation(tuner, count, coords, dims, pointwise, left_out=_too_large(tuner, count))
+        options: Any = {"tuned_site": tuner.site, "left_out": _too_large(tuner, count)}
+        run = Preparation(tuner, Converter(tuner.target, count, coords, dims, pointwise, **options))
         if dear := subsampling.is_dear(tuner):
             tuner.settings = subsampling.SETTINGS
         state, rng = run.tune(rng_key, subsampling.STAGES if dear else fitting.STAGES).split()
