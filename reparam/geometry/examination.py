@@ -9,7 +9,7 @@ from reparam.geometry.drift import find_drift
 from reparam.geometry.drivers import find_drivers
 from reparam.geometry.findings import Finding, ScoredDraws
 from reparam.geometry.multipliers import add_multipliers, report_multiplier
-from reparam.geometry.rewriting import Rewriting
+from reparam.geometry.rewriting import LEAST_GAIN, Rewriting
 from reparam.geometry.ridges import add_linear, add_offsets, add_units, report_ridge
 from reparam.geometry.tails import add_tails
 from reparam.geometry.valleys import find_valley
@@ -29,7 +29,7 @@ class Symptoms(NamedTuple):
     @property
     def least_severity(self) -> float:
         """What it takes for a finding to be worth a user's time."""
-        return 1.5 if self.unhealthy else 4.0
+        return LEAST_GAIN if self.unhealthy else 4.0
 
 
 def chosen_rows(energy: np.ndarray, diverging: np.ndarray, dim: int) -> np.ndarray:

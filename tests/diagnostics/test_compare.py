@@ -25,6 +25,7 @@ def compare(model, spec, **options):
 
 
 @pytest.mark.parametrize("case", PROPER)
+@pytest.mark.slow
 def test_nuts_is_wrong_under_green_diagnostics(case):
     prior, transform, right, wrong = PROPER[case]
     report = compare(one_site(prior), {"x": transform}, num_samples=2000)

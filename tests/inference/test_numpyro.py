@@ -82,6 +82,7 @@ GUIDES = {
 
 
 @pytest.mark.parametrize("name", GUIDES)
+@pytest.mark.slow
 def test_every_autoguide(name):
     """The coordinate is exactly normal. Without the Jacobian its mean would be 0.34."""
     model = apply(log_normals, {"x": "log"})

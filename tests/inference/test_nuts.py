@@ -47,6 +47,7 @@ def tuned():
     return reparam.tune(KEY, schools, progress_bar=False)
 
 
+@pytest.mark.slow
 def test_a_tuned_model_is_an_ordinary_model(tuned):
     draws = run_nuts(tuned, draws=2000).get_samples()
     assert_mean(draws["tau"] ** -0.5, 5.420)

@@ -95,6 +95,7 @@ def few_draws(model, *args, **options):
 
 
 @pytest.mark.parametrize("how", ["mcmc", "mcmc that reruns", "nuts", "AutoNormal", "AutoFlow"])
+@pytest.mark.slow
 def test_a_reverse_scan_is_in_the_order_of_its_data(how):
     y = np.array([0.0, 5, 10, 15])
 

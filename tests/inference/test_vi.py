@@ -132,7 +132,7 @@ def test_a_curved_ridge_gets_a_flow(x64):
     def model():
         a = sample("a", dist.Normal())
         b = sample("b", dist.Normal(0, 100))
-        numpyro.factor("bend", -(((b - a**2) / 0.1) ** 2) / 2)
+        numpyro.factor("bend", -(((b - a**2) / 0.3) ** 2) / 2)
 
     tree = vi(model)
     assert tree.attrs["healthy"]

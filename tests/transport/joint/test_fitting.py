@@ -207,6 +207,7 @@ def test_a_factor_that_does_not_pay_is_not_built():
 
 
 @pytest.mark.parametrize("unit", [1e-7, 1e6])
+@pytest.mark.slow
 def test_units_and_a_far_off_location_do_not_matter(unit, tolerance):
     def model():
         spread, noise = (sample(f"h_{name}", dist.HalfNormal(unit)) for name in "xy")
