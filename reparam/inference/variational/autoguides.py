@@ -31,7 +31,8 @@ from reparam.transport.coordinates import Coordinates
 from reparam.transport.fisher import Cloud
 
 _PARTICLES, _STEPS_AT_ONCE, _MOST_STEPS = 4, 250, 30_000
-_FIRST_RATE, _LAST_RATE = 0.02, 5e-4
+# A network's weights add up, so a step that suits a normal guide would wreck a flow at once.
+_FIRST_RATE, _TOP_RATE, _LAST_RATE = 0.001, 0.02, 2e-4
 _DRAWS_AT_ONCE = 250
 
 
@@ -121,7 +122,10 @@ class Autoguide:
     def train(
         self, rng: np.random.Generator, u: np.ndarray, subsampled: Target | None, on_steps: Callable
     ) -> None:
-        """Halve Adam's step whenever the loss stops falling. `u` are rough posterior draws."""
+        """Double Adam's step until the loss first stalls, and then halve it whenever it does.
+
+        `u` are rough posterior draws.
+        """
         model = self.model
         low, model.loc, high = np.quantile(u, [0.16, 0.5, 0.84], axis=0)
         model.scale = np.maximum((high - low) / 2, 1e-30)
@@ -139,7 +143,7 @@ class Autoguide:
             )
             return end._replace(rng_key=None), losses
 
-        rate, lowest = _FIRST_RATE, np.inf
+        rate, ceiling, lowest = _FIRST_RATE, _TOP_RATE, np.inf
         program = Program(steps, state, rate, seeds(rng), effort=Effort.LESS)
         for _ in range(_MOST_STEPS // _STEPS_AT_ONCE):
             state, losses = program(state, rate, seeds(rng))
@@ -147,7 +151,9 @@ class Autoguide:
             losses = np.nan_to_num(losses.astype(float), nan=1e300, posinf=1e300, neginf=1e300)
             low, loss, high = np.quantile(losses, [0.25, 0.5, 0.75])
             noise = (high - low) / np.sqrt(len(losses)) + 0.002
-            rate = rate if loss < lowest - noise else rate / 2
+            noise = min(noise, 0.01 * len(model.loc) + 0.05)
+            ceiling = ceiling if loss < lowest - noise else rate / 2
+            rate = min(2 * rate, ceiling)
             if loss < lowest + 10 * noise and loss < 1e300:
                 best, lowest = state, min(loss, lowest)
             state = best
