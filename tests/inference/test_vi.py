@@ -15,6 +15,7 @@ from numpyro.infer import autoguide
 from scipy import stats
 
 import reparam
+from benchmarks.posteriors import exact_moments, ridge
 from reparam.errors import ReparamError
 from reparam.inference.variational import subsampling
 from reparam.inference.variational.importance import Proposals, correct
@@ -129,15 +130,17 @@ def test_a_guide_that_misses_a_neck_is_unhealthy():
 
 @pytest.mark.slow
 def test_a_curved_ridge_gets_a_flow(x64):
-    def model():
-        a = sample("a", dist.Normal())
-        b = sample("b", dist.Normal(0, 100))
-        numpyro.factor("bend", -(((b - a**2) / 0.3) ** 2) / 2)
-
-    tree = vi(model)
+    posterior = ridge(None)
+    tree, moments = (
+        vi(posterior.model, model_kwargs=posterior.kwargs),
+        exact_moments("ridge", posterior, None),
+    )
     assert tree.attrs["healthy"]
     assert "flow" in tree.attrs["tuning"]
-    assert error(draws(tree, "a"), stats.norm) < 0.25
+    for (site, index, power), (truth, _) in moments.items():
+        x = draws(tree, site)[:, index] ** power
+        # A correction has at least 300 effective proposals.
+        assert abs(x.mean() - truth) < 4 * x.std() / 300**0.5
 
 
 @pytest.mark.slow
