@@ -71,7 +71,7 @@ class Effort(Enum):
 
     FULL = ()
     LESS = (("xla_backend_optimization_level", 1),)
-    # Each operation in a loop then costs a call, which only an inner loop makes dear.
+    # Each operation in a loop then costs a call, which only an inner loop makes costly.
     UNFUSED_LOOPS = (*LESS, ("xla_disable_hlo_passes", "small-while-loop-hoisting"))
     # XLA's library of sums and products holds on to memory from every step of a loop, until the
     # program ends. With long vectors that comes to gigabytes.
@@ -134,7 +134,7 @@ def outside_traces() -> Iterator[None]:
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _shelf(*key: Any) -> list[Future]:
+def _cache_slot(*key: Any) -> list[Future]:
     return []
 
 
@@ -149,12 +149,12 @@ class Program:
         self._device = jax.config.values["jax_default_device"]
         lowered = _lower(fn, example)
         self._constants, self._types, self._tree = lowered.constants, lowered.types, lowered.tree
-        shelf = [] if lowered.has_callbacks else _shelf(lowered.digest, effort, self._device)
-        if not shelf:
+        slot = [] if lowered.has_callbacks else _cache_slot(lowered.digest, effort, self._device)
+        if not slot:
             pool = ThreadPoolExecutor(1)
-            shelf.append(pool.submit(self._in_context, lowered.code.compile, dict(effort.value)))
+            slot.append(pool.submit(self._in_context, lowered.code.compile, dict(effort.value)))
             pool.shutdown(wait=False)
-        self.compiled = shelf[0]
+        self.compiled = slot[0]
 
     def _in_context(self, work: Callable, *args: Any) -> Any:
         # What a context manager sets does not reach other threads by itself.

@@ -19,7 +19,7 @@ from reparam.transforms import checks, supports
 from reparam.transforms.base import Transform
 from reparam.transforms.round_trips import (
     Pair,
-    Trip,
+    RoundTrip,
     by_point,
     needs_log_det_check,
     round_trip,
@@ -111,7 +111,7 @@ def _indices(mapped: MappedPriors) -> tuple[list[np.ndarray], np.ndarray]:
     return indices, SCORES[middle + radius.astype(int), None]
 
 
-def _send(mapped: MappedPriors, points: Sequence[np.ndarray]) -> Trip | None:
+def _send(mapped: MappedPriors, points: Sequence[np.ndarray]) -> RoundTrip | None:
     """The round trip. Built-in maps of single numbers share a few programs among all shapes."""
     shape, size = points[0].shape, points[0].size
     if not (mapped.elementwise and mapped.trusted) or any(
@@ -120,10 +120,10 @@ def _send(mapped: MappedPriors, points: Sequence[np.ndarray]) -> Trip | None:
         return round_trip(mapped.pair, points)
     padded = next((n for n in _PADDED_SIZES if n >= size), size)
     trip = round_trip(mapped.pair, [np.resize(points[0], padded)])
-    return trip and Trip(*([field[0][:size].reshape(shape)] for field in trip))
+    return trip and RoundTrip(*([field[0][:size].reshape(shape)] for field in trip))
 
 
-def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> np.ndarray:
+def _require_no_fault(mapped: MappedPriors, trip: RoundTrip, spread: np.ndarray) -> np.ndarray:
     """Refuse a user's map that is wrong at any point. Returns where rounding is not to blame."""
     pair = mapped.pair
     checks.require_inside(pair.label, trip.y, pair.targets, overflow=True)
@@ -142,7 +142,9 @@ def _require_no_fault(mapped: MappedPriors, trip: Trip, spread: np.ndarray) -> n
     return unexplained
 
 
-def _describe_loss(mapped: MappedPriors, trip: Trip, loss: np.ndarray, spread: np.ndarray) -> str:
+def _describe_loss(
+    mapped: MappedPriors, trip: RoundTrip, loss: np.ndarray, spread: np.ndarray
+) -> str:
     at = np.unravel_index(np.argmax(loss), loss.shape)
     kind, label = trip.x[0].dtype.name, mapped.pair.label
     own, by_map = (by_point(a)[at] for a in (trip.own_rounding, trip.map_rounding))

@@ -11,7 +11,7 @@ from numpyro.infer import MCMC
 
 from reparam.diagnostics.audit import audit
 from reparam.errors import ReparamError
-from reparam.geometry.centering import Blocks, Choice, switched_off
+from reparam.geometry.centering import Blocks, CenteringSearch, switched_off
 from reparam.geometry.examination import (
     LEAST_DRAWS,
     Symptoms,
@@ -131,7 +131,7 @@ def _examine(
 ) -> tuple[list[Finding], Rewriting]:
     draws, findings, layers = plain, [], {}
     if blocks:
-        choice = Choice(plain, blocks, partial(scorer.of, plain.values))
+        choice = CenteringSearch(plain, blocks, partial(scorer.of, plain.values))
         findings, layers, evaluate = (
             choice.findings(),
             choice.layers,

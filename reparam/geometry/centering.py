@@ -111,7 +111,7 @@ def switched_off(structure: Structure) -> Blocks:
     }
 
 
-class Choice:
+class CenteringSearch:
     """Chooses `blocks`, given a function from any blocks to the scores of the same draws."""
 
     def __init__(

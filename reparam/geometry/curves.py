@@ -4,8 +4,8 @@ from itertools import permutations
 
 import numpy as np
 
-from reparam.geometry.drivers import Driver
 from reparam.geometry.findings import Finding
+from reparam.geometry.regressors import Regressor
 from reparam.geometry.rewriting import Rewriting, gain, least_squares, times
 from reparam.geometry.spec import rounded
 
@@ -14,7 +14,7 @@ _LEAST_GAIN = 1.6
 _MOST_SEARCHED = 24
 
 
-def _joint(straight: Driver, bent: Driver, parabola: str) -> str:
+def _joint(straight: Regressor, bent: Regressor, parabola: str) -> str:
     """Code for the map that takes the parabola in `bent`, at `{}`, away from `straight`."""
     sites = {d.site: d.is_log for d in (straight, bent)}
     names = dict(zip(sites, "ab"))
@@ -36,14 +36,14 @@ def _joint(straight: Driver, bent: Driver, parabola: str) -> str:
     return f"reparam.Joint({', '.join(both)}, names={new!r})"
 
 
-def add_curve(own: Rewriting, drivers: list[Driver]) -> None:
+def add_curve(own: Rewriting, regressors: list[Regressor]) -> None:
     """Straighten the worst one, among sites that are real or positive throughout."""
     unusable = own.closed | {
-        d.site for d in drivers if np.ptp(d.values - own.x[:, d.column]) > 0.01
+        d.site for d in regressors if np.ptp(d.values - own.x[:, d.column]) > 0.01
     }
-    drivers = [d for d in drivers if d.site not in unusable][:_MOST_SEARCHED]
+    regressors = [d for d in regressors if d.site not in unusable][:_MOST_SEARCHED]
     found = []
-    for straight, bent in permutations(drivers, 2):
+    for straight, bent in permutations(regressors, 2):
         score, before = own.score[:, straight.column], own.score[:, bent.column]
         center = float(rounded(np.median(bent.values), bent.values.std()))
         design = np.column_stack([score, 2 * (bent.values - center) * score])

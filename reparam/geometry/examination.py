@@ -6,9 +6,9 @@ import numpy as np
 
 from reparam.geometry.curves import add_curve
 from reparam.geometry.drift import find_drift
-from reparam.geometry.drivers import find_drivers
 from reparam.geometry.findings import Finding, ScoredDraws
 from reparam.geometry.multipliers import add_multipliers, report_multiplier
+from reparam.geometry.regressors import find_regressors
 from reparam.geometry.rewriting import LEAST_GAIN, Rewriting
 from reparam.geometry.ridges import add_linear, add_offsets, add_units, report_ridge
 from reparam.geometry.tails import add_tails
@@ -56,19 +56,19 @@ def faults_of(draws: ScoredDraws, symptoms: Symptoms) -> list[Finding]:
 def rewrite(draws: ScoredDraws, layers: dict[str, list[str]], *, linear: bool) -> Rewriting:
     """Add to the `layers` that have led to these draws. Straight ridges count only if `linear`.
 
-    Later sites go first, so that each driver still has the model's own value when it is used.
+    Later sites go first, so that each regressor still has the model's own value when it is used.
     """
-    own, drivers = Rewriting(draws, layers), find_drivers(draws)
+    own, regressors = Rewriting(draws, layers), find_regressors(draws)
     add_tails(own)
-    add_curve(own, [driver for driver in drivers if driver.site not in own.layers])
-    drivers = [driver for driver in drivers if driver.site not in own.closed]
+    add_curve(own, [regressor for regressor in regressors if regressor.site not in own.layers])
+    regressors = [regressor for regressor in regressors if regressor.site not in own.closed]
     for name in reversed(draws.columns):
         first = draws.columns[name][0]
-        earlier = [driver for driver in drivers if driver.column < first]
+        earlier = [regressor for regressor in regressors if regressor.column < first]
         if name in own.closed:
             continue
         add_multipliers(own, name, earlier)
-        later = [d for d in drivers if d.column > first and d.site not in (name, *own.layers)]
+        later = [d for d in regressors if d.column > first and d.site not in (name, *own.layers)]
         report_multiplier(own, name, later)
         if linear:
             add_offsets(own, name, earlier)

@@ -6,8 +6,8 @@ a regression of its score on the site's.
 
 import numpy as np
 
-from reparam.geometry.drivers import Driver
 from reparam.geometry.findings import Finding, correlations, listed, spread
+from reparam.geometry.regressors import Regressor
 from reparam.geometry.rewriting import (
     DRAWS_PER_SLOPE,
     LEAST_GAIN,
@@ -37,32 +37,32 @@ def _ridge(own: Rewriting, pair: tuple[int, int], severity: float, fix: str) -> 
     return Finding("ridge", draws.sites_of(pair), message, fix, evidence, severity, pair)
 
 
-def add_offsets(own: Rewriting, name: str, drivers: list[Driver]) -> None:
-    """Take from a site its linear dependence on some earlier `drivers`."""
-    if not drivers:
+def add_offsets(own: Rewriting, name: str, regressors: list[Regressor]) -> None:
+    """Take from a site its linear dependence on some earlier `regressors`."""
+    if not regressors:
         return
     columns, terms, used = own.draws.columns[name], [], []
-    score, before = own.score[:, columns], own.score[:, [d.column for d in drivers]]
-    response = -before / np.transpose([d.slope for d in drivers])
+    score, before = own.score[:, columns], own.score[:, [d.column for d in regressors]]
+    response = -before / np.transpose([d.slope for d in regressors])
     options = [np.repeat(least_squares(score.sum(1, keepdims=True), response), len(columns), 0)]
     if 1 < len(columns) <= len(score) / DRAWS_PER_SLOPE:
         options.append(least_squares(score, response))
     # A slope for each element fits noise too, and makes the spec longer.
     handicaps = (1.0, 0.8 * (1 - len(columns) / len(score)))
-    for j, driver in enumerate(drivers):
+    for j, regressor in enumerate(regressors):
         gains = [
-            gain(before[:, j], before[:, j] + driver.slope * (score @ b[:, j])) for b in options
+            gain(before[:, j], before[:, j] + regressor.slope * (score @ b[:, j])) for b in options
         ]
         best = int(np.argmax(np.multiply(gains, handicaps[: len(gains)])))
         if gains[best] * handicaps[best] < LEAST_GAIN:
             continue
         steepness = score.std(0) * len(columns) ** 0.5 if best else score.sum(1).std()
         slopes = rounded(options[best][:, j], 0.2 * before[:, j].std() / gains[best] / steepness)
-        own.x[:, columns] -= np.outer(driver.values, slopes)
-        own.score[:, driver.column] += driver.slope * (score @ slopes)
-        terms.append(f"{own.literal(name, slopes, array=True)} * {driver.code}")
+        own.x[:, columns] -= np.outer(regressor.values, slopes)
+        own.score[:, regressor.column] += regressor.slope * (score @ slopes)
+        terms.append(f"{own.literal(name, slopes, array=True)} * {regressor.code}")
         closest = columns[np.abs(slopes * score.std(0)).argmax()]
-        used.append((float(gains[best]), int(closest), driver.column))
+        used.append((float(gains[best]), int(closest), regressor.column))
     if used:
         severity, *pair = max(used)
         others = own.draws.sites_of(column for *_, column in sorted(used, reverse=True))

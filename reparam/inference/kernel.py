@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
 from reparam.errors import ReparamError, require_counts
-from reparam.inference.drawing import SHRINKS
+from reparam.inference.chains import SHRINKS
 from reparam.keys import require_key
 from reparam.model.call import Call
 from reparam.model.internals import only

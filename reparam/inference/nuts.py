@@ -9,12 +9,11 @@ import numpy as np
 
 from reparam.errors import ReparamError, require_counts
 from reparam.geometry.findings import Finding
-from reparam.inference.causes import leading_finding, symptoms_of
+from reparam.inference.causes import symptoms_of
+from reparam.inference.chains import Chains
 from reparam.inference.converter import Converter
-from reparam.inference.drawing import Drawing
-from reparam.inference.health import Health, Worst, assess, least_ess
-from reparam.inference.preparation import Preparation
-from reparam.inference.stats import stats_of
+from reparam.inference.health import Health, Worst, least_ess
+from reparam.inference.run import Run
 from reparam.keys import require_key
 from reparam.model.call import Call
 from reparam.progress import Progress
@@ -40,6 +39,26 @@ def _length_limit(num_samples: int, min_ess: Any, max_samples: int | None) -> in
             f"max_samples is {limit}, below num_samples. Pass {num_samples} or more."
         )
     return limit
+
+
+def _sample(
+    run: Run, chains: Chains, num_samples: int, min_ess: float | None, limit: int
+) -> tuple[Worst | None, bool]:
+    """The least ESS, if one is asked for, and whether the user interrupted."""
+    try:
+        chains.start(num_samples)
+        while min_ess:
+            ess, length = least_ess(chains.tree, run.structure), chains.draws.z.shape[1]
+            if ess.value >= min_ess or length >= limit:
+                return ess, False
+            # An estimate from few effective draws is too rough to plan far ahead with.
+            growth = np.clip(1.1 * min_ess / max(ess.value, 1), 1.2, 4)
+            chains.extend(min(math.ceil(growth * length), limit) - length)
+    except KeyboardInterrupt:
+        if not chains.collect():
+            raise
+        return least_ess(chains.tree, run.structure) if min_ess else None, True
+    return None, False
 
 
 def _verdict(
@@ -106,42 +125,21 @@ def nuts(
         ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
     """
     require_key(rng_key)
-    limit, call = (
-        _length_limit(num_samples, min_ess, max_samples),
-        Call.of(model, model_args, model_kwargs),
-    )
+    limit = _length_limit(num_samples, min_ess, max_samples)
+    call = Call.of(model, model_args, model_kwargs)
     with Progress(total=num_samples, desc="tuning", disable=not progress_bar) as bar:
         tuner = Tuner(call, init_strategy, num_chains, max_tree_depth, bar)
-        target, count = tuner.target, num_chains * num_samples
-        converter = Converter(target, count, coords, dims, pointwise, tuned_site=tuner.site)
-        run = Preparation(tuner, converter)
-        sampler, state = run.sampler, run.tune(rng_key)
+        count = num_chains * num_samples
+        converter = Converter(tuner.target, count, coords, dims, pointwise, tuned_site=tuner.site)
+        run = Run(tuner, converter)
+        state = run.tune(rng_key)
         bar.set_description("sampling")
-        drawing, interrupted = Drawing(sampler, state, bar), False
-
-        def result() -> tuple[Draws, Any, Worst | None]:
-            if (draws := drawing.keep()) is None:
-                raise KeyboardInterrupt
-            tree = run.tree(draws.z, stats_of(draws, max_tree_depth))
-            return draws, tree, None if min_ess is None else least_ess(tree, target.plain.structure)
-
-        try:
-            drawing.start(num_samples)
-            draws, tree, ess = result()
-            while ess and min_ess and ess.value < min_ess and (length := draws.z.shape[1]) < limit:
-                # An estimate from few effective draws is too rough to plan far ahead with.
-                growth = np.clip(1.1 * min_ess / max(ess.value, 1), 1.2, 4)
-                del tree
-                drawing.extend(min(math.ceil(growth * length), limit) - length)
-                draws, tree, ess = result()
-        except KeyboardInterrupt:
-            interrupted, (draws, tree, ess) = True, result()
-    health = assess(tree, target.plain.structure)._replace(least_ess=ess, min_ess=min_ess or 0)
-    with np.errstate(all="ignore"):
-        health = health._replace(modes=state.modes.alarm(draws.z, draws.lp, mixed=health.mixed))
-        spent, cause = sampler.gradients - int(draws.n_steps.sum()), None
-        if symptoms_of(health).unhealthy and not interrupted:
-            cause = leading_finding(sampler, state.coordinates, draws, tree, health)
+        chains = Chains(run, state)
+        ess, interrupted = _sample(run, chains, num_samples, min_ess, limit)
+    draws, tree = chains.draws, chains.tree
+    spent = run.sampler.gradients - int(draws.n_steps.sum())
+    health = chains.health()._replace(least_ess=ess, min_ess=min_ess or 0)
+    cause = chains.cause(health) if symptoms_of(health).unhealthy and not interrupted else None
     verdict = _verdict(health, cause, state, draws, resumed=tuner.saved is not None)
     if interrupted:
         verdict = f"Sampling was interrupted after {draws.z.shape[1]} draws per chain. {verdict}"

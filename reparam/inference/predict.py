@@ -15,7 +15,7 @@ from reparam.inference.batches import EachDraw
 from reparam.inference.converter import TRAINED_PARAMS, Converter
 from reparam.inference.dimensions import checked, label
 from reparam.inference.likelihood import find_likelihood
-from reparam.inference.redrawing import Choice, choose
+from reparam.inference.redrawing import Redraws, choose
 from reparam.keys import from_seed, generator, seeds
 from reparam.model.call import Call
 from reparam.model.forward import Forget, WholeData
@@ -62,7 +62,7 @@ def _require_simulable(target: Target, drawn: Collection[str]) -> None:
 
 
 def _simulate(
-    rng: np.random.Generator, target: Target, choice: Choice, posterior: Any, lead: tuple[int, ...]
+    rng: np.random.Generator, target: Target, choice: Redraws, posterior: Any, lead: tuple[int, ...]
 ) -> dict[str, Array]:
     """The draws of every site that is not kept."""
     known = {*choice.kept, *choice.recovered, *choice.ignored}
@@ -191,7 +191,7 @@ def predict(
         _require_posterior(tree)
     target, (coords, dims) = _plain_target(call, tree), checked(coords, dims)
     posterior, observed = _group(tree, "posterior"), _group(tree, "observed_data")
-    observations, choice = _observed_values(target), Choice([], [], set())
+    observations, choice = _observed_values(target), Redraws([], [], set())
     same_data = _has_same_data(tree, target, observations)
     if tree is not None:
         complete = same_data and len(observations) == len(observed)
@@ -202,7 +202,7 @@ def predict(
     )
     groups = {}
     if tree is None or prior:
-        draws = _simulate(rng, target, Choice([], [], set()), {}, (1, num_samples))
+        draws = _simulate(rng, target, Redraws([], [], set()), {}, (1, num_samples))
         data = {name for name in draws if name in observations or label(name) in observed}
         groups["prior"] = converter.dataset({n: x for n, x in draws.items() if n not in data})
         groups["prior_predictive"] = converter.dataset({n: draws[n] for n in draws if n in data})

@@ -27,7 +27,7 @@ def _require_latents(target: Target, resample: Sequence[str]) -> None:
             )
 
 
-class Choice(NamedTuple):
+class Redraws(NamedTuple):
     """The latents that are not simply drawn given their parents."""
 
     # Taken from the posterior.
@@ -51,7 +51,7 @@ def choose(
     resample: Sequence[str],
     *,
     has_fitted_data: bool,
-) -> Choice:
+) -> Redraws:
     """For a fit with this `posterior`, in which the `observed` sites were data."""
     _require_latents(target, resample)
     latents, parents = target.names("latent", "discrete"), target.exact_parents()
@@ -60,7 +60,7 @@ def choose(
     while more := {name for name in latents if parents[name] & fresh} - fresh:
         fresh |= more
     rest = [name for name in latents if name not in fresh and label(name) not in observed]
-    choice = Choice([name for name in rest if label(name) in posterior], [], set())
+    choice = Redraws([name for name in rest if label(name) in posterior], [], set())
     for name in rest:
         site = target.sites[name]
         if label(name) in posterior:

@@ -9,9 +9,9 @@ import numpy as np
 
 from reparam.errors import ReparamError, at_site, suggest
 from reparam.model.call import Call
-from reparam.model.handler import Plain, Rewriter, Rule, Run
-from reparam.model.internals import Outside
-from reparam.model.probes import Probes
+from reparam.model.handler import Plain, Rewriter, Rule, RunRecord
+from reparam.model.internals import OuterHandlers
+from reparam.model.map_checks import MapChecks
 from reparam.transforms.joint import Joint
 from reparam.transforms.stack import Stack
 
@@ -70,12 +70,12 @@ class Applied:
     def __init__(self, model: Callable, rules: dict[str, Rule]) -> None:
         functools.update_wrapper(self, model, updated=())
         self.model, self.rules = model, rules
-        self._probes = Probes()
+        self._probes = MapChecks()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if Outside.of().has(Plain):
+        if OuterHandlers.of().has(Plain):
             return self.model(*args, **kwargs)
-        rewriter = Rewriter(Run(self.rules, nested=Outside.of().has_traced()))
+        rewriter = Rewriter(RunRecord(self.rules, nested=OuterHandlers.of().has_traced()))
         result = rewriter.execute(self.model, *args, **kwargs)
         rewriter.run.require_all_met()
         self._probes.check(Call(self.model, args, kwargs), rewriter)

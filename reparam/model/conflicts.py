@@ -3,10 +3,10 @@
 from numpyro.infer.reparam import CircularReparam, LocScaleReparam, TransformReparam
 
 from reparam.errors import ReparamError
-from reparam.model.internals import Message, Outside
+from reparam.model.internals import Message, OuterHandlers
 
 
-def require_unclaimed(outside: Outside, msg: Message, new_names: tuple[str, ...]) -> None:
+def require_unclaimed(outside: OuterHandlers, msg: Message, new_names: tuple[str, ...]) -> None:
     """Refuse a registered site that a reparameterizer or a Gibbs block also expects to find."""
     if (other := outside.reparameterizer(msg, listed=True)) is not None:
         raise ReparamError(
@@ -20,7 +20,7 @@ def require_unclaimed(outside: Outside, msg: Message, new_names: tuple[str, ...]
         )
 
 
-def require_no_family(outside: Outside, new: Message) -> None:
+def require_no_family(outside: OuterHandlers, new: Message) -> None:
     """Refuse a reparameterizer that would read a family's parameters from a new site."""
     other = outside.reparameterizer(new)
     if isinstance(other, LocScaleReparam | TransformReparam | CircularReparam):

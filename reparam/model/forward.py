@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from numpyro.primitives import Messenger
 
-from reparam.model.internals import Message, Outside
+from reparam.model.internals import Message, OuterHandlers
 
 
 class Forget(Messenger):
@@ -17,7 +17,7 @@ class Forget(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "control_flow":
-            Outside([]).wrap_bodies(msg, lambda body: Forget(body, self.names))
+            OuterHandlers([]).wrap_bodies(msg, lambda body: Forget(body, self.names))
         elif msg.get("is_observed") and msg["name"] in self.names:
             # Data may be longer than its distribution's batch, which then repeats.
             fn = msg["fn"]

@@ -10,7 +10,7 @@ from reparam.densities.law import Pushforward
 from reparam.densities.mass_checks import MappedPriors
 from reparam.errors import ReparamError, at_site, suggest
 from reparam.model.conflicts import require_unclaimed
-from reparam.model.internals import Message, Outside, left_control_flow
+from reparam.model.internals import Message, OuterHandlers, left_control_flow
 from reparam.model.joint import JointRun
 from reparam.model.single import rewrite
 from reparam.pytree import Array
@@ -32,7 +32,7 @@ class Plain(Messenger):
     """Runs a model in its own coordinates, whatever has been applied to it."""
 
 
-class Run:
+class RunRecord:
     """What one run of a model has met, in and out of control flow."""
 
     def __init__(
@@ -89,7 +89,7 @@ class Rewriter(Messenger):
     """Renames each registered site, and emits the original name as a deterministic one."""
 
     def __init__(
-        self, run: Run, outer: "Rewriter | None" = None, *, weighted_outside: bool = False
+        self, run: RunRecord, outer: "Rewriter | None" = None, *, weighted_outside: bool = False
     ) -> None:
         super().__init__()
         self.seen: ChainMap[str, Message] = ChainMap() if outer is None else outer.seen.new_child()
@@ -114,14 +114,14 @@ class Rewriter(Messenger):
     def process_message(self, msg: Message) -> None:
         run = self.run
         if msg["type"] == "control_flow":
-            weighted = self.weighted_outside or Outside.of().weighs()
+            weighted = self.weighted_outside or OuterHandlers.of().weighs()
 
             def wrap(body: Callable) -> Callable:
                 return lambda *args: Rewriter(run, self, weighted_outside=weighted).execute(
                     body, *args
                 )
 
-            Outside.of(self).wrap_bodies(msg, wrap)
+            OuterHandlers.of(self).wrap_bodies(msg, wrap)
             return
         name = msg.get("name")
         if name is None or (left_control_flow(msg) and name in run.owners):
@@ -150,7 +150,7 @@ class Rewriter(Messenger):
                 self._visit(rule, msg)
 
     def _visit(self, rule: Rule, msg: Message) -> None:
-        outside = Outside.of(self)
+        outside = OuterHandlers.of(self)
         if len(self.seen.maps) > 1:
             self.run.in_bodies.add(msg["name"])
         if msg["value"] is None:

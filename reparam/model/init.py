@@ -16,7 +16,7 @@ from reparam.errors import ReparamError
 from reparam.families.scales import Diagonal
 from reparam.families.table import free_location_scale
 from reparam.model.internals import Message, step_of
-from reparam.model.sites import Carrier, Coordinate
+from reparam.model.sites import CombinedSite, Coordinate
 from reparam.pytree import Array, Shape, is_traced
 from reparam.transforms import supports
 from reparam.transforms.base import as_float
@@ -47,7 +47,7 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
     shape = fn.shape(site["kwargs"]["sample_shape"])
     value = as_float(value)
     # A joint site's shape is only a guess until the model has run once.
-    joint = isinstance(fn, Carrier) and value.ndim
+    joint = isinstance(fn, CombinedSite) and value.ndim
     if joint or (step_of(site) is not None and value.ndim > len(shape)):
         return value
     try:

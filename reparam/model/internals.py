@@ -144,7 +144,7 @@ def _ask(handler: Messenger, probe: Message, only_whether: bool) -> Array | None
         return value
 
 
-class Supply(NamedTuple):
+class SuppliedValue(NamedTuple):
     """A value that an outer handler has for a site."""
 
     value: Array
@@ -153,14 +153,14 @@ class Supply(NamedTuple):
     name: str = ""
 
 
-class Outside:
+class OuterHandlers:
     """The handlers that a message meets after one of ours."""
 
     def __init__(self, stack: list[Messenger]) -> None:
         self.stack = stack
 
     @classmethod
-    def of(cls, handler: Messenger | None = None) -> "Outside":
+    def of(cls, handler: Messenger | None = None) -> "OuterHandlers":
         """The handlers outside `handler`, or all that are active."""
         end = None if handler is None else _PYRO_STACK.index(handler)
         return cls(_PYRO_STACK[:end])
@@ -179,7 +179,7 @@ class Outside:
         """Whether a handler of this kind is active."""
         return any(isinstance(handler, kind) for handler in self.stack)
 
-    def supply(self, msg: Message, *, only_whether: bool = False) -> Supply | None:
+    def supplied(self, msg: Message, *, only_whether: bool = False) -> SuppliedValue | None:
         """What `condition`, `substitute`, `do` or `replay` would set this site to.
 
         With `only_whether`, `msg` need not have the site's distribution, and the value is no use.
@@ -189,16 +189,16 @@ class Outside:
             for handler, probe in self._walk(msg):
                 name = probe["name"]
                 if isinstance(handler, handlers.do) and name in (handler.data or {}):
-                    return Supply(handler.data[name], False)
+                    return SuppliedValue(handler.data[name], False)
                 if isinstance(handler, handlers.replay):
                     site = handler.trace.get(name)
                     if site is not None and site["type"] == "sample":
-                        found = Supply(site["value"], False, handler.trace, name)
+                        found = SuppliedValue(site["value"], False, handler.trace, name)
                 elif isinstance(handler, handlers.condition | handlers.substitute) and (
                     (value := _ask(handler, probe, only_whether)) is not None
                 ):
                     soft = isinstance(handler, handlers.substitute)
-                    found = Supply(value, soft and (found is None or found.substituted))
+                    found = SuppliedValue(value, soft and (found is None or found.substituted))
         return found
 
     def start_value(self, msg: Message) -> Array | None:
@@ -208,14 +208,14 @@ class Outside:
                 return strategy(probe)
         return None
 
-    def starting_at(self, msg: Message, value: Array) -> "Outside":
+    def starting_at(self, msg: Message, value: Array) -> "OuterHandlers":
         """These handlers, with `init_to_value` told where this site starts."""
         stack = list(self.stack)
         for handler, probe in self._walk(msg):
             if _start_values(handler):
                 strategy = initialization.init_to_value(values={probe["name"]: value})
                 stack[stack.index(handler)] = handlers.substitute(substitute_fn=strategy)
-        return Outside(stack)
+        return OuterHandlers(stack)
 
     def unconstrains(self) -> bool:
         """Whether the model runs in unconstrained space, where NumPyro adds its own Jacobian."""
@@ -280,7 +280,7 @@ class Outside:
             for h in reached
         )
 
-    def settle(self, msg: Message) -> tuple["Outside", Message, Message]:
+    def settle(self, msg: Message) -> tuple["OuterHandlers", Message, Message]:
         """Apply outer scales and masks now, since a Jacobian must be kept out of them.
 
         Returns the other handlers, the message for them, and the message as plates will leave it.
@@ -290,7 +290,7 @@ class Outside:
             if isinstance(handler, handlers.scale | handlers.mask):
                 handler.process_message(msg)
                 done.append(handler)
-        rest = Outside([handler for handler in self.stack if handler not in done])
+        rest = OuterHandlers([handler for handler in self.stack if handler not in done])
         *_, (_, final) = (None, msg), *rest._walk(msg)
         msg["fn"], msg["kwargs"]["sample_shape"] = final["fn"], final["kwargs"]["sample_shape"]
         return rest, msg, final
@@ -308,7 +308,7 @@ class Outside:
         """The value from the prior or the init strategy, with no trace of it left."""
         kinds = handlers.seed | handlers.substitute | handlers.block | handlers.scope
         quiet = [h for h in self.stack if isinstance(h, kinds | handlers.infer_config)]
-        return Outside(quiet).send(copy_message(msg))
+        return OuterHandlers(quiet).send(copy_message(msg))
 
     def wrap_bodies(self, msg: Message, wrap: Callable[[Callable], Callable]) -> None:
         """Wrap the functions that a control-flow message is about to run."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpyro
 from numpyro import distributions as dist
 
-from reparam.model.internals import Message, Outside, Supply
+from reparam.model.internals import Message, OuterHandlers, SuppliedValue
 from reparam.pytree import Array
 from reparam.transforms.base import sum_last
 from reparam.transforms.unconstrain import free_map
@@ -45,10 +45,10 @@ class Weights(NamedTuple):
     default: Array | None = None
 
     @classmethod
-    def of(cls, outside: Outside, site: Message, supply: Supply | None) -> "Weights":
+    def of(cls, outside: OuterHandlers, site: Message, supplied: SuppliedValue | None) -> "Weights":
         tempering = site.get("plate_to_scale", {}).get(None)
-        if supply is not None and supply.guide_trace is not None:
-            guide = supply.guide_trace[supply.name]
+        if supplied is not None and supplied.guide_trace is not None:
+            guide = supplied.guide_trace[supplied.name]
             mask = (
                 unwrap(guide["fn"]).mask
                 if isinstance(guide["fn"], dist.MaskedDistribution)

@@ -17,9 +17,15 @@ from reparam.densities.mass_checks import MappedPriors
 from reparam.errors import ReparamError
 from reparam.families.parameters import log_validity
 from reparam.model.conflicts import require_no_family
-from reparam.model.internals import Message, Outside, Supply, make_deterministic, sample_message
+from reparam.model.internals import (
+    Message,
+    OuterHandlers,
+    SuppliedValue,
+    make_deterministic,
+    sample_message,
+)
 from reparam.model.jacobian import Weights, with_jacobian
-from reparam.model.sites import Carrier, NewSite, RoundTrips, send_enumerated_prior
+from reparam.model.sites import CombinedSite, NewSite, RoundTrips, send_enumerated_prior
 from reparam.pytree import Array, Shape, is_traced
 from reparam.transforms import charts, checks, supports
 from reparam.transforms.base import as_float
@@ -50,7 +56,7 @@ class JointRun:
         self.sites, self.joint, self.keep, self.strict = sites, joint, keep, strict
         self.members: dict[str, _Member] = {}
         self.started = self.left_alone = self.moving = False
-        self.supply: Supply | None = None
+        self.supplied: SuppliedValue | None = None
         self.coordinates: list[Array] | None = None
         self.values: dict[str, Array] = {}
         self.pins: dict[str, Array] = {}
@@ -64,7 +70,7 @@ class JointRun:
         """Whether some members have been rewritten and others not yet met."""
         return 0 < len(self.members) < len(self.sites)
 
-    def visit(self, outside: Outside, msg: Message) -> None:
+    def visit(self, outside: OuterHandlers, msg: Message) -> None:
         """Handle one member's message."""
         if not self.started:
             self._start(outside, msg)
@@ -94,32 +100,34 @@ class JointRun:
         penalty = 0.0
         if self.values:
             value, penalty = charts.admit(value, described.support)
-        weights = Weights.of(outside, final, self.supply)
+        weights = Weights.of(outside, final, self.supplied)
         self.members[name] = _Member(
-            site, final, value, weights, enumerated, Outside.of().subsamples(), penalty
+            site, final, value, weights, enumerated, OuterHandlers.of().subsamples(), penalty
         )
         if len(self.members) == len(self.sites):
             self._finish(rest)
         make_deterministic(msg, self.pins.get(name, value))
 
-    def _start(self, outside: Outside, msg: Message) -> None:
+    def _start(self, outside: OuterHandlers, msg: Message) -> None:
         self.started = True
         if msg["value"] is not None:
             self.left_alone = True
             return
         shape = msg["fn"].shape()[outside.enumerated_axes(msg["fn"]) :]
-        pins = {name: outside.supply({**msg, "name": name}) for name in self.sites}
-        supplies = []
+        pins = {name: outside.supplied({**msg, "name": name}) for name in self.sites}
+        values_supplied = []
         self.first = (msg["name"], shape)
         guesses = [(1,) * (s.event_dim - len(shape)) + shape for s in self.joint.supports]
         shapes = _SHAPES.setdefault(self.joint, {}).get(self.first, guesses)
         for name, support, own in zip(self.joint.names, self.joint.supports, shapes):
-            stand_in = Carrier(support, own)
+            stand_in = CombinedSite(support, own)
             probe = sample_message(name, stand_in)
             start = outside.start_value(probe)
-            supplies.append(outside.supply(probe) or (start is not None and Supply(start, True)))
-        given = [supply for supply in supplies if supply]
-        complete = len(given) == len(supplies)
+            values_supplied.append(
+                outside.supplied(probe) or (start is not None and SuppliedValue(start, True))
+            )
+        given = [supplied for supplied in values_supplied if supplied]
+        complete = len(given) == len(values_supplied)
         if pinned := [pin for pin in pins.values() if pin is not None]:
             self.left_alone = not (complete and all(s.substituted for s in pinned + given))
             self.pins = {name: pin.value for name, pin in pins.items() if pin is not None}
@@ -130,7 +138,7 @@ class JointRun:
                 f"only some of the new sites {self.joint.names} have a value. Give values for "
                 "all of them, or use the original names."
             )
-        self.supply, self.coordinates = given[0], [as_float(supply.value) for supply in given]
+        self.supplied, self.coordinates = given[0], [as_float(supplied.value) for supplied in given]
         with checks.running("the Joint's inverse"):
             values = self.joint.to_values(*self.coordinates)
         _require_count("inverse", values, self.sites)
@@ -149,7 +157,7 @@ class JointRun:
             known[key] = axes
         return known[key]
 
-    def _finish(self, outside: Outside) -> None:
+    def _finish(self, outside: OuterHandlers) -> None:
         joint, members = self.joint, [self.members[name] for name in self.sites]
         values, priors = [m.value for m in members], [m.site["fn"] for m in members]
         own = tuple(supports.elementwise(fn.support) for fn in priors)
@@ -200,7 +208,9 @@ class JointRun:
 
         shared = {key: last.site[key] for key in ("scale", "plate_to_scale") if key in last.site}
         for i, (name, support, y) in enumerate(zip(joint.names, joint.supports, coordinates)):
-            fn = Carrier(support, y.shape, batch_ndim, *((total, log_jacobian) if i == 0 else ()))
+            fn = CombinedSite(
+                support, y.shape, batch_ndim, *((total, log_jacobian) if i == 0 else ())
+            )
             frames = list(last.site["cond_indep_stack"]) if plated else []
             value = y if self.coordinates is None else None
             new = sample_message(

@@ -12,9 +12,9 @@ from reparam.densities.returns import returned
 from reparam.errors import ReparamError
 from reparam.families.non_centered import Standardize
 from reparam.model.conflicts import require_no_family
-from reparam.model.internals import Message, Outside, Supply, make_deterministic
+from reparam.model.internals import Message, OuterHandlers, SuppliedValue, make_deterministic
 from reparam.model.jacobian import Weights
-from reparam.model.sites import Carrier, Coordinate, RoundTrips
+from reparam.model.sites import CombinedSite, Coordinate, RoundTrips
 from reparam.pytree import Array
 from reparam.transforms import supports
 from reparam.transforms.binding import bind
@@ -22,14 +22,14 @@ from reparam.transforms.stack import Stack
 
 
 def rewrite(
-    outside: Outside, msg: Message, stack: Stack, name: str, latents: Mapping, *, keep: bool
+    outside: OuterHandlers, msg: Message, stack: Stack, name: str, latents: Mapping, *, keep: bool
 ) -> Pushforward | None:
     """Emit the site `name`, and make `msg` deterministic. Returns its law, unless it is pinned."""
-    pin = outside.supply(msg)
-    supply = outside.supply({**msg, "name": name}, only_whether=True)
-    if pin is not None and not (pin.substituted and supply is not None and supply.substituted):
+    pin = outside.supplied(msg)
+    supplied = outside.supplied({**msg, "name": name}, only_whether=True)
+    if pin is not None and not (pin.substituted and supplied is not None and supplied.substituted):
         return None
-    if isinstance(msg["fn"], Carrier):
+    if isinstance(msg["fn"], CombinedSite):
         raise ReparamError("it is already a joint coordinate. Put this transform in that map.")
     rest, new, final = outside.settle(msg)
     inner = new["fn"] if isinstance(new["fn"], Coordinate) else None
@@ -44,14 +44,14 @@ def rewrite(
         )
     bound = bind(stack, site._replace(latents=latents))
     if bound.event_dim > fn.event_dim:
-        _require_mixable(stack, new, final, enumerated, Outside.of().subsamples())
+        _require_mixable(stack, new, final, enumerated, OuterHandlers.of().subsamples())
         # The plates are now inside the event, so the log-determinant is counted once.
         bound = Stack(bound, event_dim=len(site.shape))
         new["cond_indep_stack"] = []
-    if supply is not None and supply.guide_trace is not None:
-        _require_guidable(bound, supply, enumerated)
+    if supplied is not None and supplied.guide_trace is not None:
+        _require_guidable(bound, supplied, enumerated)
 
-    weights = Weights.of(outside, final, supply)
+    weights = Weights.of(outside, final, supplied)
     if inner is not None:
         weights = weights._replace(default=inner.weights.default)
     kept = (inner.kept if inner else ()) + (keep,) * len(bound.layers)
@@ -106,15 +106,15 @@ def _moved(primals: tuple, tangents: tuple) -> tuple:
     )
 
 
-def _require_guidable(bound: Stack, supply: Supply, enumerated: int) -> None:
+def _require_guidable(bound: Stack, supplied: SuppliedValue, enumerated: int) -> None:
     if enumerated and any(isinstance(layer, Standardize) for layer in bound.layers):
         raise ReparamError(
             "its location or scale depends on an enumerated parent, which a guide's draws do not "
             "include. Leave this site centered under SVI."
         )
     if not supports.is_fixed(bound.codomain) and any(
-        (name.startswith(f"{supply.name}_") and name.endswith("_loc"))
+        (name.startswith(f"{supplied.name}_") and name.endswith("_loc"))
         or (name.startswith("_") and name.endswith("_latent"))
-        for name in supply.guide_trace or ()
+        for name in supplied.guide_trace or ()
     ):
         jax.tree.map(_must_not_move, bound.codomain)

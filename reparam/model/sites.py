@@ -9,7 +9,7 @@ from numpyro.distributions.constraints import Constraint
 from numpyro.primitives import Messenger
 
 from reparam.densities.law import Pushforward
-from reparam.model.internals import Message, Outside
+from reparam.model.internals import Message, OuterHandlers
 from reparam.model.jacobian import Weights, with_jacobian
 from reparam.pytree import Array, Shape
 from reparam.transforms import supports
@@ -74,7 +74,7 @@ class Coordinate(NewSite):
         return jnp.where(exact == -jnp.inf, exact, total)
 
 
-class Carrier(NewSite):
+class CombinedSite(NewSite):
     """A site that stands for several, whose density only a run of the model can give.
 
     It holds that density at the site's value in this trace.
@@ -116,14 +116,14 @@ class RoundTrips(Messenger):
     SUFFIX = " (round trip)"
 
     @classmethod
-    def send(cls, outside: Outside, name: str, value: Array | None, **fields: Any) -> None:
+    def send(cls, outside: OuterHandlers, name: str, value: Array | None, **fields: Any) -> None:
         """Emit the report of the site `name`, if it has one. `fields` go on the message."""
         if value is not None:
             report = {"type": "deterministic", "name": name + cls.SUFFIX, "value": value}
             outside.send({**report, "cond_indep_stack": [], **fields})
 
 
-def send_enumerated_prior(outside: Outside, site: Message, log_density: Array) -> None:
+def send_enumerated_prior(outside: OuterHandlers, site: Message, log_density: Array) -> None:
     """Emit a prior that depends on enumerated parents by itself, so that they can be summed out."""
     unit = dist.Unit(log_density)
     name = f"_{site['name']}_prior"

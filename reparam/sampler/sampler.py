@@ -93,15 +93,15 @@ class Sampler:
         return self._compiled(coordinates).chunk.jaxpr
 
     def prepare(
-        self, coordinates: Coordinates, crowd: int = 0
+        self, coordinates: Coordinates, batch: int = 0
     ) -> devices.Threads | devices.Stacked:
         """The program for coordinates with these parts. The first call starts to compile it.
 
-        An accelerator has another for a `crowd` of chains, which share their coordinates.
+        An accelerator has another for a `batch` of chains, which share their coordinates.
         """
-        crowd *= devices.on_accelerator()
+        batch *= devices.on_accelerator()
         chunk, _, programs = self._compiled(coordinates)
-        if (key := (jax.tree.structure(coordinates.transform), crowd)) not in programs:
+        if (key := (jax.tree.structure(coordinates.transform), batch)) not in programs:
             example = (coordinates, 0, self._still, self._blank)
             layers = coordinates.transform.layers
             loops = uses(chunk.jaxpr, "scan", "while") or not all(x.in_numpy for x in layers)
@@ -110,8 +110,8 @@ class Sampler:
             programs[key] = devices.spread(
                 chunk,
                 *example,
-                count=crowd or self.chains,
-                shared=2 * bool(crowd),
+                count=batch or self.chains,
+                shared=2 * bool(batch),
                 effort=effort,
             )
         return programs[key]

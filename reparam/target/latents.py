@@ -15,7 +15,7 @@ from reparam.families.parameters import log_validity
 from reparam.model.call import Call
 from reparam.model.internals import (
     Message,
-    Outside,
+    OuterHandlers,
     left_control_flow,
     make_deterministic,
     name_in_scan,
@@ -140,7 +140,7 @@ class SetLatents(Messenger):
 
         fn = site_of(site["fn"])[0]
         free = Stack(free_map(fn.support), event_dim=fn.event_dim)
-        enumerated = Outside.of().enumerated_axes(fn)
+        enumerated = OuterHandlers.of().enumerated_axes(fn)
         if enumerated and step_of(site) is not None:
             raise ReparamError(
                 "it is in a scan and depends on a discrete latent, which NumPyro cannot then sum "
@@ -189,7 +189,7 @@ class SetLatents(Messenger):
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample" or not any(isinstance(arg, Latent) for arg in msg["args"]):
             return
-        (latent,), outside = msg["args"], Outside.of(self)
+        (latent,), outside = msg["args"], OuterHandlers.of(self)
         self._keep(name_in_scan(msg), latent, stacked=name_in_scan(msg) == msg["name"])
         log_prior = _weighted(msg, latent)
         if outside.enumerated_axes(msg["fn"]) and not left_control_flow(msg):

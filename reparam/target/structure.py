@@ -16,7 +16,7 @@ from reparam.errors import at_site
 from reparam.families.table import free_location_scale
 from reparam.model.call import Call
 from reparam.model.internals import Message, is_reversed_scan, left_control_flow, only
-from reparam.model.sites import Carrier, Coordinate
+from reparam.model.sites import CombinedSite, Coordinate
 from reparam.pytree import Array, Shape, is_array
 from reparam.transforms import supports
 from reparam.transforms.circular import Circular
@@ -135,7 +135,7 @@ def own_prior(fn: dist.Distribution) -> dist.Distribution:
 def has_plain_prior(site: Message) -> bool:
     """Whether a latent's term is just `own_prior`'s density, known where the site appears."""
     fn = site["fn"]
-    altered = isinstance(fn, Carrier) or (own_prior(fn) is not fn and not fn.is_exact)
+    altered = isinstance(fn, CombinedSite) or (own_prior(fn) is not fn and not fn.is_exact)
     return not altered and unwrap(own_prior(fn)).mask is None and site["scale"] is None
 
 

@@ -21,7 +21,7 @@ from reparam.transforms.matrices import balanced
 from reparam.transforms.round_trips import (
     MOST_POINTS,
     Pair,
-    Trip,
+    RoundTrip,
     by_point,
     log_dets,
     round_trip,
@@ -103,7 +103,7 @@ def require_inside(
             )
 
 
-def not_undone(pair: Pair, trip: Trip, wrong: np.ndarray) -> ReparamError:
+def not_undone(pair: Pair, trip: RoundTrip, wrong: np.ndarray) -> ReparamError:
     """The refusal for a trip that is `wrong`, by point and unconstrained coordinate."""
     row = int(np.argmax(wrong.any(1)))
     x, returned = by_point(trip.x)[row], by_point(trip.returned)[row]
@@ -121,7 +121,7 @@ def _separate_axes(pair: Pair, x: list[Array]) -> Array:
     return charts.Charted(pair.there, x, pair.sources, pair.targets).separate_axes()
 
 
-def separate_axes(pair: Pair, trip: Trip, row: int = 0) -> int:
+def separate_axes(pair: Pair, trip: RoundTrip, row: int = 0) -> int:
     """How many leading axes list elements that the map treats separately, at one point."""
     if not all(np.ndim(a[row]) for a in (*trip.x, *trip.y)):
         return 0
@@ -135,7 +135,7 @@ def _blocks(pair: Pair, x: list[Array], axes: int) -> Array | None:
     return autodiff.jacobian(charted, charted.point, axes)[1]
 
 
-def _require_full_rank(pair: Pair, trip: Trip, row: int) -> None:
+def _require_full_rank(pair: Pair, trip: RoundTrip, row: int) -> None:
     axes = separate_axes(pair, trip, row)
     blocks = evaluate(partial(_blocks, axes=axes), pair, [x[row] for x in trip.x])
     if blocks is None:
@@ -150,7 +150,7 @@ def _require_full_rank(pair: Pair, trip: Trip, row: int) -> None:
         )
 
 
-def require_undone(pair: Pair, trip: Trip, points: Sequence[np.ndarray]) -> None:
+def require_undone(pair: Pair, trip: RoundTrip, points: Sequence[np.ndarray]) -> None:
     """Refuse a trip from `points` that rounding does not explain, or that leaves the targets."""
     tolerance = 10 * math.sqrt(np.finfo(trip.x[0].dtype).eps)
     rounding = trip.rounding()
@@ -167,7 +167,7 @@ def require_undone(pair: Pair, trip: Trip, points: Sequence[np.ndarray]) -> None
         raise not_undone(pair, trip, wrong)
 
 
-def check_side(pair: Pair, shapes: Sequence[Shape]) -> Trip | None:
+def check_side(pair: Pair, shapes: Sequence[Shape]) -> RoundTrip | None:
     """Check that a map takes its sources into its targets, and comes back.
 
     Returns the trip, whose first half is near the centre; or None, if the map closes over traced
@@ -179,7 +179,7 @@ def check_side(pair: Pair, shapes: Sequence[Shape]) -> Trip | None:
         return None
     if isinstance(pair.map, Transform) and not pair.backwards and not pair.map.domain.event_dim:
         _require_elementwise(pair, trip)
-    near = Trip(*([a[:count] for a in field] for field in trip))
+    near = RoundTrip(*([a[:count] for a in field] for field in trip))
     require_undone(pair, near, [t[:count] for t in points])
     require_inside(pair.label, trip.y, pair.targets, overflow=True)
     return trip
@@ -259,7 +259,7 @@ def _require_reached(layer: Transform, y: np.ndarray, undefined: np.ndarray) -> 
         )
 
 
-def _require_elementwise(pair: Pair, trip: Trip) -> None:
+def _require_elementwise(pair: Pair, trip: RoundTrip) -> None:
     x, y = trip.x[0], trip.y[0]
     if separate_axes(pair, trip) < x.ndim - 1:
         raise ReparamError(

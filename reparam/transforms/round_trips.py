@@ -66,7 +66,7 @@ class Pair(Record):
         return self._run(values, forward=self.backwards)
 
 
-class Trip(NamedTuple):
+class RoundTrip(NamedTuple):
     """Each field has one array per site, whose first axis lists the points.
 
     Distances are in the unconstrained coordinates of the sources.
@@ -121,7 +121,7 @@ def _measure_all(pair: Pair, points: list[Array]) -> tuple:
     return jax.vmap(partial(_measure, pair))(points)
 
 
-def round_trip(pair: Pair, points: Sequence[np.ndarray]) -> Trip | None:
+def round_trip(pair: Pair, points: Sequence[np.ndarray]) -> RoundTrip | None:
     """The trip from these unconstrained points, or None if the map closes over traced latents."""
     dtype = jnp.result_type(float)
     with np.errstate(all="ignore"):
@@ -136,7 +136,9 @@ def round_trip(pair: Pair, points: Sequence[np.ndarray]) -> Trip | None:
             return [np.nan_to_num(gap, nan=np.inf, posinf=np.inf) for gap in gaps]
 
         misplaced = [np.abs(t[:, 0] - asked) for t, asked in zip(free, points)]
-        return Trip(x, y, returned, distance(0, 3), distance(3, 4, 5), distance(0, 1, 2), misplaced)
+        return RoundTrip(
+            x, y, returned, distance(0, 3), distance(3, 4, 5), distance(0, 1, 2), misplaced
+        )
 
 
 def needs_log_det_check(transform: Transform, shape: Shape) -> bool:

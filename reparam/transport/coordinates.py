@@ -13,7 +13,7 @@ import numpy as np
 
 from reparam.errors import ReparamError
 from reparam.families.table import free_location_scale
-from reparam.model.internals import Message, Outside
+from reparam.model.internals import Message, OuterHandlers
 from reparam.model.jacobian import with_jacobian
 from reparam.pytree import Array, Record
 from reparam.target import Target
@@ -56,7 +56,7 @@ class Transport(SetLatents):
         w, unmoved = super().move(slot, site, at_step)
         if (block := self.blocks.get(slot.name)) is None:
             return w, unmoved
-        if Outside.of().enumerated_axes(site["fn"]) and not slot.circular:
+        if OuterHandlers.of().enumerated_axes(site["fn"]) and not slot.circular:
             raise ReparamError(
                 "its prior now depends on a discrete latent, which these coordinates cannot "
                 "follow. Fit them again for this model, or use the plain model."

@@ -16,20 +16,20 @@ _MOST_DRAWS = 256
 MOST_MARGINS = 128
 
 
-class Cloud(NamedTuple):
+class ScoredPoints(NamedTuple):
     """Draws and their scores, in rows."""
 
     x: np.ndarray
     score: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Cloud":
+    def take(self, rows: np.ndarray) -> "ScoredPoints":
         """These rows."""
-        return Cloud(self.x[rows], self.score[rows])
+        return ScoredPoints(self.x[rows], self.score[rows])
 
-    def through(self, *layers: Any) -> "Cloud":
-        """The cloud after these layers."""
+    def through(self, *layers: Any) -> "ScoredPoints":
+        """The points after these layers."""
         for layer in layers:
-            self = Cloud(*layer.pull_back(*self)[:2])
+            self = ScoredPoints(*layer.pull_back(*self)[:2])
         return self
 
     @property
@@ -53,18 +53,18 @@ class Cloud(NamedTuple):
         )
 
 
-def fit_diagonal(cloud: Cloud) -> tuple[ElementwiseAffine, Cloud]:
-    """The best location and scale for each element, and the cloud after them."""
-    spread, steepness = cloud.x.std(0), cloud.score.std(0)
+def fit_diagonal(points: ScoredPoints) -> tuple[ElementwiseAffine, ScoredPoints]:
+    """The best location and scale for each element, and the points after them."""
+    spread, steepness = points.x.std(0), points.score.std(0)
     # A chain that has not moved still shows a scale, through the size of its score.
-    fallback = 1 / np.clip(np.sqrt(np.mean(cloud.score**2, 0)), 1, 1e10)
-    moved = (spread > 0) & (steepness > 1e-6 * np.abs(cloud.score).max(0))
+    fallback = 1 / np.clip(np.sqrt(np.mean(points.score**2, 0)), 1, 1e10)
+    moved = (spread > 0) & (steepness > 1e-6 * np.abs(points.score).max(0))
     variance = np.where(
         moved, spread / np.where(moved, steepness, 1), np.maximum(fallback, spread) ** 2
     )
     scale = np.clip(np.sqrt(variance), 1e-12, 1e12)
-    layer = ElementwiseAffine.of(cloud.x.mean(0), np.log(scale))
-    return layer, cloud.through(layer)
+    layer = ElementwiseAffine.of(points.x.mean(0), np.log(scale))
+    return layer, points.through(layer)
 
 
 def _geometric_mean(spread: np.ndarray, steepness: np.ndarray) -> np.ndarray:
@@ -75,9 +75,11 @@ def _geometric_mean(spread: np.ndarray, steepness: np.ndarray) -> np.ndarray:
     return half @ half.T
 
 
-def _spectra(cloud: Cloud, ridges: tuple[float, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
+def _spectra(
+    points: ScoredPoints, ridges: tuple[float, ...]
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each ridge: directions and log stretches, the largest first."""
-    x, score, basis = cloud.x - cloud.x.mean(0), cloud.score - cloud.score.mean(0), None
+    x, score, basis = points.x - points.x.mean(0), points.score - points.score.mean(0), None
     if x.shape[1] > min(_MOST_DRAWS, 2 * len(x)):
         # Work in the span of the leading directions, so that no matrix is d by d.
         rows = spaced(len(x), _MOST_DRAWS)
@@ -100,15 +102,15 @@ def _spectra(cloud: Cloud, ridges: tuple[float, ...]) -> list[tuple[np.ndarray, 
 
 
 def fit_linear(
-    cloud: Cloud, held: np.ndarray, like: LowRank, *, refit: bool = True
-) -> tuple[LowRank, Cloud]:
-    """The low-rank map, of the rank that does best on the `held` rows, and the cloud after it."""
+    points: ScoredPoints, held: np.ndarray, like: LowRank, *, refit: bool = True
+) -> tuple[LowRank, ScoredPoints]:
+    """The low-rank map, of the rank that does best on the `held` rows, and the points after it."""
     dim, most = like.directions.shape
-    ridges = (1e-7, 0.3) if len(cloud.x) < 6 * dim else (1e-7,)
-    test = cloud.take(held)
-    test = Cloud(test.x - cloud.x.mean(0), test.score - cloud.score.mean(0))
+    ridges = (1e-7, 0.3) if len(points.x) < 6 * dim else (1e-7,)
+    test = points.take(held)
+    test = ScoredPoints(test.x - points.x.mean(0), test.score - points.score.mean(0))
     best, choice = test.misfit, None
-    for ridge, (directions, log_stretches) in zip(ridges, _spectra(cloud.take(~held), ridges)):
+    for ridge, (directions, log_stretches) in zip(ridges, _spectra(points.take(~held), ridges)):
         x, score = test.x @ directions[:, :most], test.score @ directions[:, :most]
         factor = np.exp(log_stretches[:most])
         losses = test.misfit + np.cumsum(
@@ -121,20 +123,20 @@ def fit_linear(
             )
     directions, log_stretches = np.zeros((dim, most)), np.zeros(most)
     if choice is not None:
-        ((found, stretches),) = _spectra(cloud, choice[:1]) if refit else [choice[2]]
+        ((found, stretches),) = _spectra(points, choice[:1]) if refit else [choice[2]]
         rank = min(choice[1], len(stretches))
         directions[:, :rank], log_stretches[:rank] = found[:, :rank], stretches[:rank]
     layer = LowRank(dim, directions, log_stretches)
-    return layer, cloud.through(layer)
+    return layer, points.through(layer)
 
 
 def _margins(weights: np.ndarray) -> tuple[ElementwiseAffine, HeavyTails]:
     return ElementwiseAffine.of(*weights[:2]), HeavyTails.of(*weights[2:])
 
 
-def _gauss_newton(cloud: Cloud, weights: np.ndarray, steps: int) -> np.ndarray:
+def _gauss_newton(points: ScoredPoints, weights: np.ndarray, steps: int) -> np.ndarray:
     def residual(weights: np.ndarray) -> np.ndarray:
-        return np.add(*cloud.through(*_margins(weights)))
+        return np.add(*points.through(*_margins(weights)))
 
     # Wider limits would trust the fit in tails that no draw has reached.
     low, high = np.array([[-3, -2, -0.4, -1], [3, 2, 0.4, 1]])[..., None]
@@ -153,22 +155,24 @@ def _gauss_newton(cloud: Cloud, weights: np.ndarray, steps: int) -> np.ndarray:
     return weights
 
 
-def fit_margins(cloud: Cloud, held: np.ndarray) -> tuple[ElementwiseAffine, HeavyTails, Cloud]:
+def fit_margins(
+    points: ScoredPoints, held: np.ndarray
+) -> tuple[ElementwiseAffine, HeavyTails, ScoredPoints]:
     """Skew and tail weight for the least normal elements, where they help on the `held` rows."""
     # The mean score is a control variate for the centre, now that correlations are gone.
-    centre = np.clip((cloud.x + cloud.score).mean(0), -1, 1)
-    cloud = Cloud(cloud.x - centre, cloud.score)
-    errors = (cloud.x + cloud.score) ** 2
+    centre = np.clip((points.x + points.score).mean(0), -1, 1)
+    points = ScoredPoints(points.x - centre, points.score)
+    errors = (points.x + points.score) ** 2
     columns = np.argsort(-errors.mean(0))[:MOST_MARGINS]
     columns = columns[errors.mean(0)[columns] > 0.02]
-    worst = Cloud(cloud.x[:, columns], cloud.score[:, columns])
+    worst = ScoredPoints(points.x[:, columns], points.score[:, columns])
     fitted = _gauss_newton(worst.take(~held), np.zeros((4, len(columns))), 3)
     after = (np.add(*worst.take(held).through(*_margins(fitted))) ** 2).mean(0)
     helps = after < 0.9 * errors[held][:, columns].mean(0)
-    weights = np.zeros((4, cloud.x.shape[1]))
-    columns, worst = columns[helps], Cloud(worst.x[:, helps], worst.score[:, helps])
+    weights = np.zeros((4, points.x.shape[1]))
+    columns, worst = columns[helps], ScoredPoints(worst.x[:, helps], worst.score[:, helps])
     weights[:, columns] = _gauss_newton(worst, fitted[:, helps], 2)
-    x, score = cloud.x.copy(), cloud.score.copy()
+    x, score = points.x.copy(), points.score.copy()
     x[:, columns], score[:, columns] = worst.through(*_margins(weights[:, columns]))
     weights[0] += centre
-    return *_margins(weights), Cloud(x, score)
+    return *_margins(weights), ScoredPoints(x, score)

@@ -11,8 +11,8 @@ from numpyro.primitives import Messenger
 from reparam.errors import ReparamError
 from reparam.model.call import Call
 from reparam.model.handler import Plain
-from reparam.model.internals import Message, Outside, make_deterministic, sample_message
-from reparam.model.sites import Carrier, OneSiteModel
+from reparam.model.internals import Message, OuterHandlers, make_deterministic, sample_message
+from reparam.model.sites import CombinedSite, OneSiteModel
 from reparam.pytree import Array
 from reparam.target.layout import Layout
 from reparam.transforms.base import as_float
@@ -31,7 +31,7 @@ class _FromPrior(Messenger):
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample" or msg["is_observed"] or msg["name"] not in self.slots:
             return
-        x = as_float(Outside.of(self).draw(msg) if msg["value"] is None else msg["value"])
+        x = as_float(OuterHandlers.of(self).draw(msg) if msg["value"] is None else msg["value"])
         slot = self.slots[msg["name"]]
         slot.require_shape(x.shape)
         self.free[slot.name] = slot.unconstrain({**msg, "value": x})
@@ -55,19 +55,20 @@ class Transported(OneSiteModel):
         self.model, self.coordinates, self.name = model, coordinates, name
         self.transform = coordinates.transform
 
-    def _is_pinned(self, outside: Outside) -> bool:
+    def _is_pinned(self, outside: OuterHandlers) -> bool:
         layout = self.coordinates.layout
         probes = [(slot.name, slot.shape) for slot in layout.slots]
         probes += [(name, ()) for name in layout.aliases]
         return any(
-            outside.supply(sample_message(name, Carrier(constraints.real, shape))) is not None
+            outside.supplied(sample_message(name, CombinedSite(constraints.real, shape)))
+            is not None
             for name, shape in probes
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call, outside, layout = (
             Call(self.model, args, kwargs),
-            Outside.of(),
+            OuterHandlers.of(),
             self.coordinates.layout,
         )
         if outside.has(Plain) or self._is_pinned(outside):
@@ -77,9 +78,9 @@ class Transported(OneSiteModel):
                 f"Site {self.name!r}: a scale, mask or plate around this model would also act on "
                 "its Jacobian. Put that handler around the plain model, and fit again."
             )
-        probe = sample_message(self.name, Carrier(constraints.real, (layout.dim,)))
-        supply = outside.supply(probe)
-        z = outside.start_value(probe) if supply is None else supply.value
+        probe = sample_message(self.name, CombinedSite(constraints.real, (layout.dim,)))
+        supplied = outside.supplied(probe)
+        z = outside.start_value(probe) if supplied is None else supplied.value
         if z is None:
             prior = _FromPrior(layout)
             with prior:
@@ -92,6 +93,8 @@ class Transported(OneSiteModel):
         else:
             handler, drawn = self.coordinates.at(jnp.asarray(z)), None
             result = handler.execute(call)
-        fn = Carrier(constraints.real, (layout.dim,), 0, handler.log_prior, handler.log_jacobian)
+        fn = CombinedSite(
+            constraints.real, (layout.dim,), 0, handler.log_prior, handler.log_jacobian
+        )
         outside.send(sample_message(self.name, fn, value=drawn, reparam="new"))
         return result

@@ -70,11 +70,11 @@ def climb(evaluate: Callable, x: np.ndarray, steps_for_all: int, floor: float, e
             break
         step = length[live, None] * direction
         new_height, new_gradient = evaluate(x[live] + step)
-        gain, promise = new_height - height[live], length[live] * slope
-        better = gain >= 1e-4 * promise - 4 * eps * np.abs(height[live])
+        gain, least_gain = new_height - height[live], length[live] * slope
+        better = gain >= 1e-4 * least_gain - 4 * eps * np.abs(height[live])
         better &= np.isfinite(new_height) & np.isfinite(new_gradient).all(1)
         # Go back to the top of the parabola, or stride on while the slope has hardly eased.
-        back = np.clip(np.nan_to_num(promise / (2 * (promise - gain))), 0.05, 0.5)
+        back = np.clip(np.nan_to_num(least_gain / (2 * (least_gain - gain))), 0.05, 0.5)
         eased = _dot(new_gradient, direction) / slope
         onward = np.where(eased > 0.9, 4, np.where(eased > 0.3, 2, 0)) * length[live]
         length[live] = np.where(better, np.maximum(onward, 1.0), back * length[live])

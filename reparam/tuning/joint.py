@@ -104,11 +104,11 @@ def _has_moved(state: TuningState) -> bool:
 
 
 def _depth(state: TuningState) -> int:
-    """In nearly normal coordinates a path can miss its U-turn, and these gradients are dear."""
+    """In nearly normal coordinates a path can miss its U-turn, and these gradients cost much."""
     return max(math.ceil(math.log2(3 * state.dim**0.25)), 4)
 
 
-def _arrive(sampler: Sampler, state: TuningState) -> tuple[TuningState, bool]:
+def _burn_in(sampler: Sampler, state: TuningState) -> tuple[TuningState, bool]:
     """Short windows until the chains stay, and whether they had far to go."""
     settings, count, moved = state.settings, 0, True
     while moved and count <= settings.most_joint_repeats:
@@ -133,7 +133,7 @@ def _trial(
         trial = _with(sampler, state, block)
         if not _misfit(trial, block) < state.fit.misfit + _NOISE * state.dim:
             raise NoBlockError(f"even given the rest, {_listed(block.sites)} are far from normal")
-        trial, moved = _arrive(sampler, trial)
+        trial, moved = _burn_in(sampler, trial)
         if moved:
             block, plan = fit_joint(curvature, pooled(trial, 1, 0.2), rng, pays)
             trial = _with(sampler, trial, block)
@@ -144,10 +144,10 @@ def _trial(
     return choose_step_size(sampler, trial, _depth(state)), block, plan
 
 
-def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningState:
+def try_joint(sampler: Sampler, state: TuningState, least_gain: float) -> TuningState:
     """If the block is kept, the state has its step size too. One with a note is left as it is.
 
-    It costs nothing unless ideal mixing would give `promise` times the effective draws for the
+    It costs nothing unless ideal mixing would give `least_gain` times the effective draws for the
     work, with the second compilation counted.
     """
     settings, structure = state.settings, sampler.target.structure
@@ -167,7 +167,7 @@ def try_joint(sampler: Sampler, state: TuningState, promise: float) -> TuningSta
         note = f"A joint Gaussian block is not used: {why}."
         return state._replace(joint=JointTrial(False, note, has_failed))
 
-    if with_block(0.0, ideal).rate < promise * now.rate or _is_settled(state):
+    if with_block(0.0, ideal).rate < least_gain * now.rate or _is_settled(state):
         return state
     if obstacle := _obstacle(structure, settings):
         return declined(obstacle)

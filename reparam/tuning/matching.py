@@ -10,7 +10,7 @@ import numpy as np
 from reparam.sampler.driver import Draws
 from reparam.sampler.sampler import Sampler
 from reparam.transport.coordinates import Coordinates
-from reparam.transport.fisher import Cloud
+from reparam.transport.fisher import ScoredPoints
 from reparam.tuning.climbing import climb
 from reparam.tuning.refit import refit
 from reparam.tuning.state import Fit, TuningState, Window
@@ -64,7 +64,7 @@ def _climbed(sampler: Sampler, coordinates: Coordinates, rng: np.random.Generato
 def _own_draws(
     sampler: Sampler, coordinates: Coordinates, rng: np.random.Generator, count: int
 ) -> np.ndarray:
-    """Valid rows of `u`. Far from the posterior a fit can be much too wide, and is narrowed."""
+    """Rows of `u`. Far from the posterior a fit can be much too wide, and is narrowed."""
     dim = coordinates.layout.dim
     z, (top,) = rng.normal(size=(count, dim)), scored(sampler, coordinates, np.zeros((1, dim)))[2]
     for _ in range(8):
@@ -112,7 +112,7 @@ def _own_window(sampler: Sampler, state: TuningState, count: int) -> TuningState
     rows = np.resize(valid, (chains, max(len(valid) // chains, 1)))
     zeros = np.zeros(rows.shape)
     window = Window(Draws(z[rows], zeros, zeros > 0, zeros, zeros, lp[rows], zeros), u[rows])
-    fit = state.fit._replace(misfit=Cloud(z, score).take(valid).misfit)
+    fit = state.fit._replace(misfit=ScoredPoints(z, score).take(valid).misfit)
     log_steps = np.full(chains, -np.log(state.dim) / 4)
     return state._replace(
         fit=fit,

@@ -61,7 +61,7 @@ class Modes(NamedTuple):
     found: tuple[Mode, ...] = ()
     starts: int = 0
     # The number of distinct peaks, if the best was reached too seldom to trust that it is the best.
-    rugged: int = 0
+    unsearched_peaks: int = 0
     # The chains that are in none of `found`.
     misplaced: tuple[int, ...] = ()
 
@@ -76,9 +76,9 @@ class Modes(NamedTuple):
         """Why the search cannot vouch for its result."""
         if not self.starts:
             return "no search for other modes could be made"
-        if self.rugged:
+        if self.unsearched_peaks:
             return (
-                f"the density has at least {self.rugged} separate peaks, and too few of "
+                f"the density has at least {self.unsearched_peaks} separate peaks, and too few of "
                 f"{self.starts} starts reached the best to rule out a better one"
             )
         return None

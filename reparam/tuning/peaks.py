@@ -10,7 +10,7 @@ import numpy as np
 
 from reparam.sampler.sampler import Sampler
 from reparam.transport.coordinates import Coordinates, Scores
-from reparam.transport.fisher import Cloud
+from reparam.transport.fisher import ScoredPoints
 from reparam.tuning.climbing import Peaks, climb
 from reparam.tuning.state import TuningState
 
@@ -20,7 +20,7 @@ _MOST_NUMBERS = 400_000
 _LEAST_STARTS = 16
 
 
-class Landscape(NamedTuple):
+class LocalOptima(NamedTuple):
     """Distinct ends of climbs, highest first, with the number of independent starts for each."""
 
     ends: Scores
@@ -33,10 +33,10 @@ class Landscape(NamedTuple):
     log_room: float
 
 
-def _whitened(coordinates: Coordinates, scores: Scores) -> Cloud:
+def _whitened(coordinates: Coordinates, scores: Scores) -> ScoredPoints:
     """Only by the linear maps, since a flow is wild far from its draws."""
     whitening = coordinates.transform
-    return Cloud(scores.w, scores.score_w).through(whitening.diagonal, whitening.linear)
+    return ScoredPoints(scores.w, scores.score_w).through(whitening.diagonal, whitening.linear)
 
 
 def _to_w(coordinates: Coordinates, x: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ def _distinct(peaks: Peaks, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.array(leaders, int), np.array(hits, int)
 
 
-def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -> Landscape:
+def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -> LocalOptima:
     """Climb from ever more starts, while most find a peak and few find the highest."""
     settings, coordinates, spent = state.settings, state.coordinates, sampler.gradients
     assert state.fit.scores is not None
@@ -124,4 +124,4 @@ def find_peaks(sampler: Sampler, state: TuningState, rng: np.random.Generator) -
         more = climb(evaluate, x, settings.climbing_steps, level, eps)
         peaks = Peaks(*map(np.concatenate, zip(peaks, more)))
     ends = sampler.score(coordinates, _to_w(coordinates, peaks.x[leaders]), True)
-    return Landscape(ends, peaks.converged[leaders], hits, len(peaks.x), level, float(log_room))
+    return LocalOptima(ends, peaks.converged[leaders], hits, len(peaks.x), level, float(log_room))

@@ -10,7 +10,7 @@ from reparam.sampler.sampler import Sampler
 from reparam.transforms.stack import Stack
 from reparam.transport.block import Block
 from reparam.transport.coordinates import Coordinates, Scores
-from reparam.transport.fisher import Cloud, fit_diagonal, fit_linear, fit_margins
+from reparam.transport.fisher import ScoredPoints, fit_diagonal, fit_linear, fit_margins
 from reparam.tuning.settings import Settings
 from reparam.tuning.state import Fit
 
@@ -31,9 +31,9 @@ def _improve_blocks(sampler: Sampler, old: Coordinates, scores: Scores) -> Fit:
     def graded(coordinates: Coordinates, scores: Scores) -> Fit:
         if not _usable(scores).all():
             return Fit(coordinates, np.inf, scores)
-        cloud = fit_diagonal(Cloud(scores.w, scores.score_w))[1]
-        cloud = fit_linear(cloud, held, old.transform.linear, refit=False)[1]
-        return Fit(coordinates, cloud.take(held).misfit, scores)
+        whitened = fit_diagonal(ScoredPoints(scores.w, scores.score_w))[1]
+        whitened = fit_linear(whitened, held, old.transform.linear, refit=False)[1]
+        return Fit(coordinates, whitened.take(held).misfit, scores)
 
     def attempt(blocks: dict[str, Block]) -> Fit:
         coordinates = old.replace(blocks=blocks)
@@ -79,17 +79,17 @@ def refit(
     try:
         if blocks and old.blocks:
             new, _, scores = _improve_blocks(sampler, new, scores)  # type: ignore[assignment]
-        diagonal, cloud = fit_diagonal(Cloud(scores.w, scores.score_w))
-        linear, cloud = fit_linear(cloud, held, old.transform.linear)
+        diagonal, whitened = fit_diagonal(ScoredPoints(scores.w, scores.score_w))
+        linear, whitened = fit_linear(whitened, held, old.transform.linear)
         whitening = old.transform.cleared().replace(diagonal=diagonal, linear=linear)
         if margins and whitening.tails is not None:
-            affine, tails, cloud = fit_margins(cloud, held)
+            affine, tails, whitened = fit_margins(whitened, held)
             whitening = whitening.with_margins(affine, tails)
     except np.linalg.LinAlgError:
         return Fit(old)
-    if not cloud.misfit < np.inf:
+    if not whitened.misfit < np.inf:
         return Fit(old)
-    return Fit(new.replace(transform=whitening), cloud.take(held).misfit, scores)
+    return Fit(new.replace(transform=whitening), whitened.take(held).misfit, scores)
 
 
 def refit_flow(
@@ -108,7 +108,7 @@ def refit_flow(
     options = {"learning_rate": 0.01, "batch_size": 64, "max_epochs": 250, "patience": 30}
     fit = flows.fit_fisher(key, flow, z[train], score[train], progress_bar=False, **options)
     trial, test = with_flow(jax.device_get(fit.flow)), scores.take(finite[held])
-    before, after = (Cloud(*c.whiten(test)[:2]).misfit for c in (old.coordinates, trial))
+    before, after = (ScoredPoints(*c.whiten(test)[:2]).misfit for c in (old.coordinates, trial))
     if after < (0.6 if old.coordinates.transform.flow is None else 1.0) * before:
         return old._replace(coordinates=trial, misfit=after)
     return old._replace(misfit=before)

@@ -11,23 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from reparam.sampler.sampler import Plan, Sampler
-from reparam.tuning.arrival import is_rough, log_mass, solo_window
+from reparam.tuning.burn_in import is_rough, log_mass, per_chain_window
 from reparam.tuning.modes import Profile
 from reparam.tuning.state import TuningState
 
 _LEAST_ERROR = 0.3
 
 
-class Trials(NamedTuple):
+class Candidates(NamedTuple):
     """Unconstrained points. Those that `count` are peaks, or where chains already are."""
 
     u: np.ndarray
     at_home: np.ndarray
     counts: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Trials":
+    def take(self, rows: np.ndarray) -> "Candidates":
         """These rows."""
-        return Trials(*(field[rows] for field in self))
+        return Candidates(*(field[rows] for field in self))
 
 
 class Region(NamedTuple):
@@ -50,15 +50,17 @@ def _is_away(z: np.ndarray, log_density: np.ndarray, homes: list[Profile]) -> bo
 
 
 def staying(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, trials: Trials, homes: list
-) -> Trials:
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, trials: Candidates, homes: list
+) -> Candidates:
     """Where those chains end that do not soon come back to any of `homes`."""
     settings, shared = state.settings, state.coordinates
     if not len(trials.u):
         return trials
     # From the very peak, the tuned step would be rejected.
     log_steps = np.full(settings.trial_draws, math.log(state.step_size / 2))
-    plans = [Plan(shared, log_steps, settings.solo_gain, settings.solo_depth)] * len(trials.u)
+    plans = [Plan(shared, log_steps, settings.per_chain_gain, settings.per_chain_depth)] * len(
+        trials.u
+    )
     draws = sampler.run(rng, plans, trials.u)
     ends = sampler.ends(shared, draws, trials.u)
     stays = [
@@ -77,7 +79,7 @@ def _estimate(z: np.ndarray, log_density: np.ndarray) -> tuple[float, float]:
 
 
 def weigh(
-    sampler: Sampler, state: TuningState, rng: np.random.Generator, trials: Trials, homes: list
+    sampler: Sampler, state: TuningState, rng: np.random.Generator, trials: Candidates, homes: list
 ) -> list[Region]:
     """Tune a chain alone from each trial, and estimate the mass of the regions that may matter.
 
@@ -86,14 +88,14 @@ def weigh(
     settings, shared = state.settings, state.coordinates
     own = [shared.replace(transform=shared.transform.replace(flow=None))] * len(trials.u)
     log_steps = np.full(len(own), math.log(settings.first_step_size))
-    for i, length in enumerate(settings.solo_windows + settings.weighing_windows, 1):
-        (draws, u), log_steps, fits = solo_window(
+    for i, length in enumerate(settings.per_chain_windows + settings.weighing_windows, 1):
+        (draws, u), log_steps, fits = per_chain_window(
             sampler, settings, rng, own, trials.u, log_steps, length
         )
         seen = [shared.whiten(sampler.score(shared, chain)) for chain in u]
         kept = trials.at_home | [_is_away(s.z, s.log_density, homes) for s in seen]
         masses = np.array([log_mass(fit) + state.dim / 2 for fit in fits])
-        if i == len(settings.solo_windows):
+        if i == len(settings.per_chain_windows):
             masses[[is_rough(sampler, rng, shared, chain[-1]) for chain in u]] = -np.inf
             best = masses[kept & trials.counts].max()
             kept &= masses >= best - settings.lagging_margin(state.dim)

@@ -6,7 +6,7 @@ import numpy as np
 
 from reparam.sampler.sampler import Sampler
 from reparam.transport.coordinates import Coordinates
-from reparam.transport.fisher import Cloud
+from reparam.transport.fisher import ScoredPoints
 from reparam.tuning.search import search_modes
 from reparam.tuning.settings import Settings
 from reparam.tuning.state import Fit, TuningState
@@ -51,7 +51,7 @@ def resume(
             break
     scores = sampler.score(coordinates, state.windows[-1].u[:, -10:].reshape(-1, state.dim))
     state = state._replace(
-        fit=Fit(coordinates, Cloud(*coordinates.whiten(scores)[:2]).misfit, scores)
+        fit=Fit(coordinates, ScoredPoints(*coordinates.whiten(scores)[:2]).misfit, scores)
     )
     if abs(np.median(state.log_steps) - math.log(step_size)) > math.log(_STEP_SLACK):
         state = choose_step_size(sampler, state)

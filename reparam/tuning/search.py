@@ -12,8 +12,8 @@ from reparam.sampler.sampler import Sampler
 from reparam.tables import show
 from reparam.target import Target
 from reparam.tuning.modes import Mode, Modes, Profile
-from reparam.tuning.peaks import Landscape, find_peaks
-from reparam.tuning.regions import Region, Trials, loosest_error, staying, weigh
+from reparam.tuning.peaks import LocalOptima, find_peaks
+from reparam.tuning.regions import Candidates, Region, loosest_error, staying, weigh
 from reparam.tuning.state import TuningState
 
 # A mode with this much less log mass, at the greatest width that it may have, gets no trial.
@@ -28,19 +28,21 @@ def _groups(profiles: list[Profile]) -> list[int]:
     return first
 
 
-def _candidates(state: TuningState, land: Landscape) -> Trials:
+def _candidates(state: TuningState, optima: LocalOptima) -> Candidates:
     """The ends that get a trial: the highest, and those that most starts reach, which are wide."""
     most = state.settings.most_trials
-    heights = land.ends.log_density_w
+    heights = optima.ends.log_density_w
     # A low peak can matter only if it is wide, and then several starts reach it.
-    width = np.where(land.hits > 1, land.log_room, min(land.log_room, _TOO_LOW) - state.dim / 2)
-    high = heights > land.level - _TOO_LOW - np.where(land.converged, width, -state.dim / 2)
+    width = np.where(
+        optima.hits > 1, optima.log_room, min(optima.log_room, _TOO_LOW) - state.dim / 2
+    )
+    high = heights > optima.level - _TOO_LOW - np.where(optima.converged, width, -state.dim / 2)
     chosen = []
-    for eligible, count in ((high & land.converged, most), (high & ~land.converged, most // 4)):
+    for eligible, count in ((high & optima.converged, most), (high & ~optima.converged, most // 4)):
         rows = np.flatnonzero(eligible)
-        widest = rows[np.argsort(-land.hits[rows], kind="stable")][: count // 2]
+        widest = rows[np.argsort(-optima.hits[rows], kind="stable")][: count // 2]
         chosen += [*dict.fromkeys([*widest, *rows])][:count]
-    trials = Trials(land.ends.u, np.zeros_like(land.converged), land.converged)
+    trials = Candidates(optima.ends.u, np.zeros_like(optima.converged), optima.converged)
     return trials.take(np.array(chosen, int))
 
 
@@ -82,15 +84,15 @@ def _weighty(state: TuningState, regions: list[Region]) -> list[Region]:
     return sorted((r for r in regions if r.log_mass + r.error > floor), key=lambda r: -r.log_mass)
 
 
-def _rugged(state: TuningState, land: Landscape, best: Profile) -> int:
+def _unsearched_peaks(state: TuningState, optima: LocalOptima, best: Profile) -> int:
     """The number of peaks outside `best`, if they are many and few starts reached it."""
-    z = state.coordinates.whiten(land.ends).z
+    z = state.coordinates.whiten(optima.ends).z
     inside = (np.abs(z - best.center[: state.dim]) < 5 * best.spread[: state.dim]).all(1)
-    others = int((land.converged & ~inside).sum())
+    others = int((optima.converged & ~inside).sum())
     # In many dimensions most climbs do not end, and say nothing either way.
-    elsewhere = land.hits[land.converged & ~inside].sum() > land.hits.sum() / 2
-    doubtful = elsewhere and land.hits[inside].sum() < state.settings.least_hits
-    return others + 1 if doubtful and others >= state.settings.rugged_peaks else 0
+    elsewhere = optima.hits[optima.converged & ~inside].sum() > optima.hits.sum() / 2
+    doubtful = elsewhere and optima.hits[inside].sum() < state.settings.least_hits
+    return others + 1 if doubtful and others >= state.settings.many_peaks else 0
 
 
 def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
@@ -102,15 +104,17 @@ def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
     profiles = [Profile.of(z, lp) for z, lp in zip(window.z, window.lp)]
     groups = _groups(profiles)
     leaders = sorted(set(groups))
-    land = find_peaks(sampler, state, rng)
-    modes = Modes(starts=land.starts)
+    optima = find_peaks(sampler, state, rng)
+    modes = Modes(starts=optima.starts)
     homes = [profiles[i] for i in leaders]
-    away = staying(sampler, state, rng, _candidates(state, land), homes)
-    at_home = Trials(state.positions[leaders], *np.ones((2, len(leaders)), bool))
-    trials = Trials(*map(np.concatenate, zip(at_home, away)))
+    away = staying(sampler, state, rng, _candidates(state, optima), homes)
+    at_home = Candidates(state.positions[leaders], *np.ones((2, len(leaders)), bool))
+    trials = Candidates(*map(np.concatenate, zip(at_home, away)))
     regions = weigh(sampler, state, rng, trials, homes) if len(trials.u) > 1 else []
     if not regions:
-        return state._replace(modes=modes._replace(rugged=_rugged(state, land, profiles[0])))
+        return state._replace(
+            modes=modes._replace(unsearched_peaks=_unsearched_peaks(state, optima, profiles[0]))
+        )
     weighty = _weighty(state, regions)
     misplaced = tuple(
         chain
@@ -123,8 +127,10 @@ def search_modes(sampler: Sampler, state: TuningState) -> TuningState:
         shares = masses / masses.sum() if known or len(weighty) == 1 else np.nan * masses
         found = zip(weighty, shares, _places(sampler.target, weighty))
         modes = modes._replace(found=tuple(Mode(r.profile, r.u, s, at) for r, s, at in found))
-    rugged = _rugged(state, land, weighty[0].profile)
-    return state._replace(modes=modes._replace(misplaced=misplaced, rugged=rugged))
+    unsearched_peaks = _unsearched_peaks(state, optima, weighty[0].profile)
+    return state._replace(
+        modes=modes._replace(misplaced=misplaced, unsearched_peaks=unsearched_peaks)
+    )
 
 
 def move_chains(sampler: Sampler, state: TuningState) -> TuningState:

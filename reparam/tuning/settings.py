@@ -9,11 +9,11 @@ class Settings(NamedTuple):
     # No more chains than this take part. Any others start from their draws.
     chains: int = 8
     # Windows in which each chain has coordinates of its own, and how many may be added.
-    solo_windows: tuple[int, ...] = (15, 20, 25)
-    most_extra_solo: int = 8
+    per_chain_windows: tuple[int, ...] = (15, 20, 25)
+    most_extra_per_chain: int = 8
     first_step_size: float = 0.1
-    solo_gain: float = 1.5
-    solo_depth: int = 6
+    per_chain_gain: float = 1.5
+    per_chain_depth: int = 6
     # Windows with shared coordinates.
     shared_windows: tuple[int, ...] = (30, 50, 100, 150)
     # The last is left out if the Fisher divergence per dimension is already below this.
@@ -26,10 +26,10 @@ class Settings(NamedTuple):
     ladder: tuple[float, ...] = (0.55, 0.68, 0.82, 1.0, 1.15, 1.32)
     # What a kept draw's share of compiling and tuning costs, in gradients.
     overhead: float = 15.0
-    # A joint block is tried once it promises this many times the effective draws for the work:
+    # A joint block is tried once it may give this many times the effective draws for the work:
     # after each of the first windows, when the other coordinates may yet improve, and at the end.
-    joint_promises: tuple[float, ...] = (15.0, 3.0, 1.3)
-    renewed_promise: float = 3.0
+    joint_least_gains: tuple[float, ...] = (15.0, 3.0, 1.3)
+    retry_least_gain: float = 3.0
     least_members: int = 8
     most_hyperparameters: int = 40
     # The first of its windows is repeated while the chains are still on their way.
@@ -48,7 +48,7 @@ class Settings(NamedTuple):
     rank: int = 48
     large_dim: int = 512
     large_rank: int = 12
-    # In a longer scan, a transport at each step makes a gradient up to 200 times as dear.
+    # In a longer scan, a transport at each step makes a gradient up to 200 times as costly.
     long_scan: int = 512
     # A fit sees at most this many numbers, which bounds its time and memory.
     most_fitted_numbers: int = 1_200_000
@@ -66,7 +66,7 @@ class Settings(NamedTuple):
     enough_hits: int = 8
     # With fewer hits than this among this many peaks, a higher one may well have been missed.
     least_hits: int = 3
-    rugged_peaks: int = 8
+    many_peaks: int = 8
     # Chains of `trial_draws` start at up to `most_trials` peaks. Those that stay are weighed.
     most_trials: int = 8
     trial_draws: int = 16
@@ -79,7 +79,7 @@ class Settings(NamedTuple):
         """The length of a warm-up that needs nothing extra."""
         if tuned:
             return self.resuming_draws
-        windows = sum(self.solo_windows) + sum(self.shared_windows)
+        windows = sum(self.per_chain_windows) + sum(self.shared_windows)
         return windows + self.settling_draws + self.ladder_draws + self.trial_draws
 
     def lagging_margin(self, dim: int) -> float:

@@ -15,7 +15,7 @@ from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
 from reparam.transport.plan import plan_blocks
 from reparam.transport.whitening import Whitening
-from reparam.tuning.arrival import arrive
+from reparam.tuning.burn_in import burn_in
 from reparam.tuning.joint import try_joint
 from reparam.tuning.refit import refit_flow
 from reparam.tuning.search import move_chains, search_modes
@@ -36,14 +36,14 @@ def first_coordinates(target: Target, settings: Settings) -> Coordinates:
 
 def _early_window(sampler: Sampler, state: TuningState, length: int) -> TuningState:
     settings = state.settings
-    hasty = length == settings.shared_windows[0] and state.dim > settings.large_dim
+    shallow = length == settings.shared_windows[0] and state.dim > settings.large_dim
     state = refitted(sampler, state, pooled(state, 1, 0.3), margins=False)
-    return window(sampler, state, length, settings.solo_depth + 1 if hasty else np.inf)
+    return window(sampler, state, length, settings.per_chain_depth + 1 if shallow else np.inf)
 
 
 def fit_windows(sampler: Sampler, state: TuningState) -> TuningState:
     """Fit shared coordinates to ever longer windows."""
-    *early, last = state.settings.shared_windows[len(state.settings.joint_promises) - 1 :]
+    *early, last = state.settings.shared_windows[len(state.settings.joint_least_gains) - 1 :]
     for length in early:
         state = _early_window(sampler, state, length)
     state = refitted(sampler, state, pooled(state, 1, skip=0.1), margins=True)
@@ -88,10 +88,10 @@ def add_flow(sampler: Sampler, state: TuningState) -> TuningState:
 
 
 def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
-    """Site by site, unless a joint block promises much at the start, or enough at the end."""
-    *early, late = state.settings.joint_promises
-    for length, promise in zip(state.settings.shared_windows, early):
-        state = try_joint(sampler, _early_window(sampler, state, length), promise)
+    """Site by site, unless a joint block may gain much at the start, or enough at the end."""
+    *early, late = state.settings.joint_least_gains
+    for length, least_gain in zip(state.settings.shared_windows, early):
+        state = try_joint(sampler, _early_window(sampler, state, length), least_gain)
         if state.joint.is_used:
             return state
     for stage in (fit_windows, add_flow, choose_step_size):
@@ -99,12 +99,12 @@ def fit_coordinates(sampler: Sampler, state: TuningState) -> TuningState:
     if not state.joint.has_failed:
         return try_joint(sampler, state, late)
     # One straggling chain can spoil a fit to early draws.
-    again = try_joint(sampler, state._replace(joint=JointTrial()), state.settings.renewed_promise)
+    again = try_joint(sampler, state._replace(joint=JointTrial()), state.settings.retry_least_gain)
     return again if again.joint.note else state
 
 
 Stages = tuple[Callable[[Sampler, TuningState], TuningState], ...]
-STAGES: Stages = (arrive, fit_coordinates, search_modes)
+STAGES: Stages = (burn_in, fit_coordinates, search_modes)
 
 
 def warm_up(

@@ -78,14 +78,14 @@ class Tuner:
             self.first = self.saved.coordinates.replace(transform=whitening)
         bar.total += self.settings.planned_draws(tuned=self.saved is not None)
         self._starts = Starts(self.target, init_strategy)
-        self._max_tree_depth, self._bar = max_tree_depth, bar
+        self.max_tree_depth, self.bar = max_tree_depth, bar
         self._starts.prepare()
 
     @cached_property
     def sampler(self) -> Sampler:
         """It starts to compile at its first use, so the caller may do other work meanwhile."""
         chains = min(self.num_chains, self.settings.chains)
-        return Sampler(self._starts, self.first, chains, self._max_tree_depth, self._bar.advance)
+        return Sampler(self._starts, self.first, chains, self.max_tree_depth, self.bar.advance)
 
     def run(self, rng_key: Array, stages: Stages = STAGES) -> tuple[Tuned, TuningState]:
         """The tuned model, and the state with every chain in the posterior."""

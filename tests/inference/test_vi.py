@@ -19,7 +19,7 @@ from benchmarks.posteriors import exact_moments, ridge
 from reparam.errors import ReparamError
 from reparam.inference.variational import subsampling
 from reparam.inference.variational.importance import Proposals, correct
-from reparam.transport.fisher import Cloud
+from reparam.transport.fisher import ScoredPoints
 from tests.helpers import KEY
 
 LEVELS = np.array([0.16, 0.5, 0.84])
@@ -175,7 +175,7 @@ def test_small_subsampled_data_get_every_check():
     "guide", [None, pytest.param(autoguide.AutoMultivariateNormal, marks=pytest.mark.slow)]
 )
 def test_large_subsampled_data_are_judged_by_scores(guide, monkeypatch):
-    monkeypatch.setattr(subsampling, "_DEAR_STEP", 0.0)
+    monkeypatch.setattr(subsampling, "_EXPENSIVE_STEP", 0.0)
     line = Regression(20_000, 2.0, 1e-3)
     tree = vi(line, guide, model_args=(100,))
     assert tree.attrs["healthy"]
@@ -194,7 +194,7 @@ def test_large_subsampled_data_are_judged_by_scores(guide, monkeypatch):
     ],
 )
 def test_scores_do_not_vouch_for_modes_or_heavy_tails(prior, power, words, monkeypatch):
-    monkeypatch.setattr(subsampling, "_DEAR_STEP", 0.0)
+    monkeypatch.setattr(subsampling, "_EXPENSIVE_STEP", 0.0)
 
     def model():
         x = sample("x", prior)
@@ -243,5 +243,5 @@ def test_hopeless_weights_are_not_used():
 
 def test_one_soft_direction_shows_among_many_elements():
     z, soft = RNG.normal(size=(300, 2000)), np.ones(2000) / 2000**0.5
-    size, direction = Cloud(z, -z + np.outer(z @ soft, soft)).worst_direction()
+    size, direction = ScoredPoints(z, -z + np.outer(z @ soft, soft)).worst_direction()
     np.testing.assert_allclose([size, abs(direction @ soft)], 1, atol=0.15)

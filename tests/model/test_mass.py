@@ -14,7 +14,7 @@ from scipy import special, stats
 import reparam
 from reparam import Bijection, Joint, ReparamError, apply
 from reparam.densities.mass import SCORES, locate
-from reparam.model import probes
+from reparam.model import map_checks
 from tests.helpers import KEY, close, free_logp, logp, one_site, trace
 
 SIZES = np.geomspace(1e-9, 1e9, 100)
@@ -147,8 +147,10 @@ def hierarchy(loc, scale):
 
 
 def test_parents_and_new_data_move_the_mass(monkeypatch):
-    model, calls, find_loss = apply(hierarchy, {"x": "exp"}), [], probes.find_loss
-    monkeypatch.setattr(probes, "find_loss", lambda *a, **k: calls.append(1) or find_loss(*a, **k))
+    model, calls, find_loss = apply(hierarchy, {"x": "exp"}), [], map_checks.find_loss
+    monkeypatch.setattr(
+        map_checks, "find_loss", lambda *a, **k: calls.append(1) or find_loss(*a, **k)
+    )
     for _ in range(3):
         start(model, 0.0, 1.0)
     assert len(calls) == 1

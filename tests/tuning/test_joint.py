@@ -125,7 +125,7 @@ def test_a_fit_that_fails_on_early_draws_is_tried_again(monkeypatch):
         return fit(*arguments)
 
     monkeypatch.setattr(joint, "fit_joint", spoiled_at_first)
-    eager = partial(Settings, joint_promises=(0.0, 3.0, np.inf), renewed_promise=1.3)
+    eager = partial(Settings, joint_least_gains=(0.0, 3.0, np.inf), retry_least_gain=1.3)
     monkeypatch.setattr(tuner, "Settings", eager)
     assert "standardized together" in reparam.tune(KEY, smooth, progress_bar=False).report.notes[0]
 

@@ -12,7 +12,7 @@ from numpyro.primitives import Messenger
 
 from reparam.diagnostics.audit.jacobians.determinants import Term
 from reparam.diagnostics.audit.tracing.graph import Values
-from reparam.diagnostics.audit.tracing.rest import Rest
+from reparam.diagnostics.audit.tracing.remainder import Remainder
 from reparam.diagnostics.audit.tracing.traced import Traced
 from reparam.errors import ReparamError
 from reparam.pytree import Array, is_traced, namespace
@@ -39,7 +39,7 @@ def needed(term: Term, multiple: float = 1.0) -> Correction:
     return Correction(total, [s.residual for s in term.statements])
 
 
-def without(rest: Rest, index: np.ndarray) -> Correction:
+def without(rest: Remainder, index: np.ndarray) -> Correction:
     """What takes these terms of the rest out of the log density."""
     used = [rest.terms[i] for i in index]
     return Correction(lambda given: -rest.contributions(given, False)[0][index].sum(), used)

@@ -9,7 +9,7 @@ from numpyro import distributions as dist
 
 from reparam.diagnostics.audit.jacobians.probes import Scores, Space
 from reparam.diagnostics.audit.tracing.recording import Law
-from reparam.diagnostics.audit.tracing.rest import Rest
+from reparam.diagnostics.audit.tracing.remainder import Remainder
 from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.tracing.traced import Parts, Traced, site_term, thin_support
 from reparam.errors import ReparamError, suggest
@@ -18,7 +18,7 @@ from reparam.target import Target
 from reparam.transforms import supports
 
 
-class Watched(NamedTuple):
+class ReferenceValues(NamedTuple):
     """At each point, for each latent of the reference."""
 
     # Whether it is in its support, its first entry's distance from the ends, and that entry.
@@ -40,7 +40,7 @@ class Pair:
         self.traced = traced = Traced(target, more=self._run_reference)
         values, total, inside, margins, firsts = traced.more
         # Terms that are computed alike cancel exactly, however large they are.
-        self.rest = Rest(traced, [], traced.graph.difference(traced.total, total))
+        self.rest = Remainder(traced, [], traced.graph.difference(traced.total, total))
         self.statements = [self._statement(name, var) for name, var in values.items()]
         self.space = Space(
             traced, self.statements, [*inside.values(), *margins.values(), *firsts.values()]
@@ -79,6 +79,6 @@ class Pair:
         statement.weigh(np.ones(self.traced.graph.shapes[var]))
         return statement
 
-    def watched(self, scores: Scores) -> Watched:
+    def watched(self, scores: Scores) -> ReferenceValues:
         """What the model's scores say of the reference."""
-        return Watched(*np.split(scores.watched, 3, -1))
+        return ReferenceValues(*np.split(scores.watched, 3, -1))

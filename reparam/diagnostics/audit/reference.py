@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from reparam.diagnostics.audit.builder import GUARD, UNCLEAR, AuditBuilder, listed, located, titled
 from reparam.diagnostics.audit.corrected import needed, without
 from reparam.diagnostics.audit.findings import Audit, Finding
 from reparam.diagnostics.audit.jacobians.determinants import Jacobian, Measured, Term, measure
-from reparam.diagnostics.audit.jacobians.multiples import KINDS, Gauge
+from reparam.diagnostics.audit.jacobians.multiples import KINDS, Tolerance
 from reparam.diagnostics.audit.jacobians.probes import Probes
 from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT, Slopes, latent_variables
 from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.tracing.statements import Statement
-from reparam.diagnostics.audit.verdicts import GUARD, UNCLEAR, Verdicts, listed, located, titled
 
 SAME_DENSITY = "# Give both models the same density here."
 _FAR = np.array([1e13, 1e14])
@@ -24,7 +24,7 @@ class _UndecidedError(Exception):
 
 def audit_against(rng: np.random.Generator, pair: Pair, in_bulk: bool) -> Audit:
     """The log densities must differ by the log-determinant of the map, and a constant."""
-    traced, verdicts = pair.traced, Verdicts(pair.traced)
+    traced, builder = pair.traced, AuditBuilder(pair.traced)
     probes = pair.space.probe(rng, [list(traced.latents)], in_bulk)
     names = {traced.latents[name]: name for name in traced.thin}
     kept = {
@@ -34,15 +34,15 @@ def audit_against(rng: np.random.Generator, pair: Pair, in_bulk: bool) -> Audit:
     }
     try:
         terms, spare = _terms(pair, probes, kept)
-        if not _leaves_support(verdicts, pair, probes):
-            _judge(verdicts, pair, probes, measure(terms, probes.scores.x), spare)
+        if not _leaves_support(builder, pair, probes):
+            _judge(builder, pair, probes, measure(terms, probes.scores.x), spare)
     except _UndecidedError as error:
-        verdicts.report.unchecked.append(str(error))
-    if verdicts.report.ok:
+        builder.report.unchecked.append(str(error))
+    if builder.report.ok:
         single = (term for term in terms if len(term.statements) == len(term.variables) == 1)
         maps = kept | {term.statements[0]: term.variables[0].name for term in single}
-        verdicts.report.unchecked += _not_onto(pair, probes, maps)
-    return verdicts.finish()
+        builder.report.unchecked += _not_onto(pair, probes, maps)
+    return builder.finish()
 
 
 def _terms(pair: Pair, probes: Probes, kept: dict[Statement, str]) -> tuple[list[Term], list[str]]:
@@ -73,85 +73,97 @@ def _terms(pair: Pair, probes: Probes, kept: dict[Statement, str]) -> tuple[list
     )
 
 
-def _leaves_support(verdicts: Verdicts, pair: Pair, probes: Probes) -> bool:
+def _leaves_support(builder: AuditBuilder, pair: Pair, probes: Probes) -> bool:
     rows = np.isfinite(probes.scores.log_density) & (probes.ring == "near")
     for s, inside in zip(pair.statements, pair.watched(probes.scores).inside[rows].T):
         # NumPyro tests a thin set's equalities almost to the digit.
         if s.law.thin is None and not inside.all():
             message = f"The model gives {titled([s])} values outside its support in the reference."
             fix = f"# Keep {s.name!r} inside the support that it has in the reference."
-            verdicts.report.findings.append(
+            builder.report.findings.append(
                 Finding("other", (s.name,), message, fix, str(s.law.place))
             )
-    return bool(verdicts.report.findings)
+    return bool(builder.report.findings)
 
 
-def _gauge(pair: Pair, probes: Probes, measured: dict[Term, Measured], parts: np.ndarray) -> Gauge:
+def _tolerance(
+    pair: Pair, probes: Probes, measured: dict[Term, Measured], parts: np.ndarray
+) -> Tolerance:
     possible = np.isfinite(probes.scores.log_density)
-    gauge = Gauge(probes, list(measured.values()), parts, possible, pair.narrow)
-    if not gauge.is_enough:
+    tolerance = Tolerance(probes, list(measured.values()), parts, possible, pair.narrow)
+    if not tolerance.is_enough:
         raise _UndecidedError(f"the map to {titled(pair.statements)} {UNCLEAR} Check the supports.")
     for term, own in measured.items():
-        if own.turned[gauge.good].any():
+        if own.turned[tolerance.good].any():
             raise _UndecidedError(
                 f"the map to {titled(term.statements)} is many-to-one, so no term exists. "
                 "Constrain its latents to one branch."
             )
-    return gauge
+    return tolerance
 
 
 def _judge(
-    verdicts: Verdicts, pair: Pair, probes: Probes, measured: dict[Term, Measured], spare: list[str]
+    builder: AuditBuilder,
+    pair: Pair,
+    probes: Probes,
+    measured: dict[Term, Measured],
+    spare: list[str],
 ) -> None:
     parts = pair.rest.at(probes.scores.x)
-    gauge, report = _gauge(pair, probes, measured, parts), verdicts.report
-    measured = {term: own for term, own in measured.items() if gauge.varies(own)}
+    tolerance, report = _tolerance(pair, probes, measured, parts), builder.report
+    measured = {term: own for term, own in measured.items() if tolerance.varies(own)}
     supplied, values = (
         parts.sum(1),
         [m.value for m in measured.values()],
     )
     total, title = sum(values, np.zeros(len(supplied))), listed(s.name for s in pair.statements)
-    verdicts.draw(list(measured), gauge, total, supplied)
-    multiples = gauge.fit(supplied, values, [1] * len(values))
+    builder.draw(list(measured), tolerance, total, supplied)
+    multiples = tolerance.fit(supplied, values, [1] * len(values))
     for term, multiple in zip(measured, () if multiples is None else multiples):
         if multiple != 1:
-            verdicts.fault(KINDS[multiple], term, measured[term], gauge)
-            verdicts.corrections.append(needed(term, 1 - multiple))
+            builder.fault(KINDS[multiple], term, measured[term], tolerance)
+            builder.corrections.append(needed(term, 1 - multiple))
     if spare:
         raise _UndecidedError(
             f"{located(spare, pair.traced.places[spare[0]])} is not in the reference, so the two "
             "densities cannot be compared. Add it there, or audit the model by itself."
         )
-    if multiples is None and measured and gauge.is_nearly(supplied, total):
+    if multiples is None and measured and tolerance.is_nearly(supplied, total):
         raise _UndecidedError(f"the density of {titled(pair.statements)} {GUARD}")
     if multiples is None:
-        noise = pair.rest.jittered(gauge.points) - supplied
-        if gauge.is_within(supplied - total, 4 * np.abs(noise - noise[0])):
+        noise = pair.rest.jittered(tolerance.points) - supplied
+        if tolerance.is_within(supplied - total, 4 * np.abs(noise - noise[0])):
             raise _UndecidedError(
                 f"the density of {titled(pair.statements)} matches the reference only to within "
                 "the rounding of their constants. Centre the data, or use float64."
             )
-        _differ(verdicts, pair, gauge, measured, supplied - total)
+        _differ(builder, pair, tolerance, measured, supplied - total)
     elif not report.findings:
         report.checked.append(f"the density of {title} matches the reference.")
 
 
 def _differ(
-    verdicts: Verdicts, pair: Pair, gauge: Gauge, measured: dict[Term, Measured], error: np.ndarray
+    builder: AuditBuilder,
+    pair: Pair,
+    tolerance: Tolerance,
+    measured: dict[Term, Measured],
+    error: np.ndarray,
 ) -> None:
     names = list(pair.traced.latents)
-    wrong = [n for i, n in enumerate(names) if not gauge.is_level(error, gauge.only(i))] or names
+    wrong = [
+        n for i, n in enumerate(names) if not tolerance.is_level(error, tolerance.only(i))
+    ] or names
     blamed = [term for term in measured if any(v.name in wrong for v in term.variables)]
     for term in blamed:
         remark = "Part of the term may be forgotten, or the two models differ."
-        verdicts.fault("other", term, measured[term], gauge, remark)
+        builder.fault("other", term, measured[term], tolerance, remark)
     if not blamed:
         place = pair.traced.places[wrong[0]]
         message = f"The two log densities differ in {located(wrong, place)}, where no term is due."
-        verdicts.report.findings.append(
+        builder.report.findings.append(
             Finding("other", tuple(wrong), message, SAME_DENSITY, str(place))
         )
-    verdicts.corrections += [
+    builder.corrections += [
         *map(needed, measured),
         without(pair.rest, np.arange(len(pair.rest.terms))),
     ]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from reparam.diagnostics.audit.alone.judge import audit_alone
+from reparam.diagnostics.audit.builder import UNCLEAR
 from reparam.diagnostics.audit.findings import Audit
 from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.reference import SAME_DENSITY, audit_against
-from reparam.diagnostics.audit.verdicts import UNCLEAR
 from reparam.errors import ReparamError
 from reparam.keys import generator
 from reparam.pytree import Array

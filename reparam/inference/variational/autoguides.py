@@ -20,6 +20,7 @@ from numpyro.primitives import Messenger
 
 from reparam.devices import map_rows
 from reparam.errors import ReparamError
+from reparam.indices import spaced
 from reparam.inference.variational.importance import Proposals
 from reparam.keys import from_seed, seeds
 from reparam.model.internals import Message
@@ -27,13 +28,13 @@ from reparam.programs import Effort, Program, Replay, run_once
 from reparam.pytree import Array
 from reparam.sampler.sampler import Sampler
 from reparam.target import Target
-from reparam.transport.coordinates import Coordinates
-from reparam.transport.fisher import Cloud
+from reparam.transport.fisher import ScoredPoints
+from reparam.tuning.state import TuningState
 
 _PARTICLES, _STEPS_AT_ONCE, _MOST_STEPS = 4, 250, 30_000
 # A network's weights add up, so a step that suits a normal guide would wreck a flow at once.
 _FIRST_RATE, _TOP_RATE, _LAST_RATE = 0.001, 0.02, 2e-4
-_DRAWS_AT_ONCE = 250
+_DRAWS_AT_ONCE = _SCALING_DRAWS = 250
 
 
 class StandardizedModel:
@@ -120,15 +121,30 @@ class Autoguide:
         return SVI(self.model, self._make(self.model), numpyro.optim.Adam(0.0), loss)
 
     def train(
-        self, rng: np.random.Generator, u: np.ndarray, subsampled: Target | None, on_steps: Callable
+        self,
+        rng: np.random.Generator,
+        sampler: Sampler,
+        state: TuningState,
+        z: np.ndarray,
+        subsampled: Target | None = None,
     ) -> None:
-        """Double Adam's step until the loss first stalls, and then halve it whenever it does.
-
-        `u` are rough posterior draws.
-        """
-        model = self.model
+        """Train it in the units of rough posterior draws `z`, and compile its own draws."""
+        self._coordinates, model = state.coordinates, self.model
+        some = z[None, spaced(len(z), _SCALING_DRAWS)]
+        u = sampler.unconstrain(state.coordinates, some, state.positions)[0]
         low, model.loc, high = np.quantile(u, [0.16, 0.5, 0.84], axis=0)
         model.scale = np.maximum((high - low) / 2, 1e-30)
+        self._optimize(rng, subsampled, sampler.on_draws)
+        if subsampled:
+            model.use_whole_data()
+        self._draws = self._compile(with_ratios=True)
+        self._bare_draws = self._compile(with_ratios=False) if subsampled else self._draws
+
+    def _optimize(
+        self, rng: np.random.Generator, subsampled: Target | None, on_steps: Callable
+    ) -> None:
+        """Double Adam's step until the loss first stalls, and then halve it whenever it does."""
+        model = self.model
         # The guide starts up eagerly, which is quick only while the density is still a placeholder.
         svi = self._new_svi()
         best = state = svi.init(from_seed(seeds(rng)))._replace(rng_key=None)
@@ -160,10 +176,6 @@ class Autoguide:
             if rate < _LAST_RATE:
                 break
         self._guide, self._params = svi.guide, svi.get_params(best)
-        if subsampled:
-            model.use_whole_data()
-        self._draws = self._compile(with_ratios=True)
-        self._bare_draws = self._compile(with_ratios=False) if subsampled else self._draws
 
     def _compile(self, *, with_ratios: bool) -> Program:
         def draws(params: dict, rows: Array) -> tuple[Array, Array]:
@@ -174,7 +186,10 @@ class Autoguide:
             def one(seed: Array) -> tuple[Array, Array]:
                 log_q, trace = log_density(handlers.seed(guide, from_seed(seed)), (), {}, params)
                 u = self.model.unconstrained({n: site["value"] for n, site in trace.items()})
-                return u, self.model.log_density(u, None) - log_q if with_ratios else jnp.zeros(())
+                log_ratio = (
+                    self.model.log_density(u, None) - log_q if with_ratios else jnp.zeros(())
+                )
+                return self._coordinates.standardize(self.model.target, u), log_ratio
 
             return map_rows(one, rows)
 
@@ -182,19 +197,13 @@ class Autoguide:
         return Program(draws, self._params, rows, effort=Effort.LESS)
 
     def propose(
-        self,
-        sampler: Sampler,
-        coordinates: Coordinates,
-        rng: np.random.Generator,
-        count: int,
-        *,
-        with_ratios: bool = True,
+        self, rng: np.random.Generator, count: int, *, with_ratios: bool = True
     ) -> Proposals:
-        """Draws, as the `z` of `coordinates`. Without ratios they cost no pass over the data."""
+        """Draws, as the `z` of the tuned coordinates. Without ratios they evaluate no density."""
         program, parts = self._draws if with_ratios else self._bare_draws, []
         for rows in seeds(rng, -(-count // _DRAWS_AT_ONCE), _DRAWS_AT_ONCE):
-            u, log_ratios = program(self._params, rows)
-            w = sampler.score(coordinates, u).w if coordinates.blocks else u.astype(float)
-            z = Cloud(w, np.zeros_like(w)).through(*coordinates.transform.layers).x
+            w, log_ratios = program(self._params, rows)
+            w = w.astype(float)
+            z = ScoredPoints(w, np.zeros_like(w)).through(*self._coordinates.transform.layers).x
             parts.append((z, np.where(np.isfinite(z).all(1), log_ratios.astype(float), -np.inf)))
         return Proposals(*(np.concatenate(x)[:count] for x in zip(*parts)))

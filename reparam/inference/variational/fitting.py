@@ -8,8 +8,8 @@ from reparam.indices import spaced
 from reparam.inference.variational.importance import Corrected, Proposals, correct
 from reparam.sampler.sampler import Sampler
 from reparam.transport.coordinates import Coordinates
-from reparam.transport.fisher import Cloud
-from reparam.tuning.arrival import arrive
+from reparam.transport.fisher import ScoredPoints
+from reparam.tuning.burn_in import burn_in
 from reparam.tuning.matching import match_scores, scored
 from reparam.tuning.search import search_modes
 from reparam.tuning.stages import Stages, fit_coordinates
@@ -27,10 +27,10 @@ _HEAVY_DIM = 50
 def _refine(sampler: Sampler, state: TuningState) -> TuningState:
     """A fit's own draws cannot show it what it misses, so chains carry them to the posterior."""
     if not state.windows:
-        return fit_coordinates(sampler, arrive(sampler, state))
+        return fit_coordinates(sampler, burn_in(sampler, state))
     state = window(sampler, state._replace(windows=()), state.settings.shared_windows[0])
     draws = state.coordinates.whiten(sampler.score(state.coordinates, pooled(state, 1)))
-    if is_slow(state) or not Cloud(*draws[:2]).worst_direction()[0] < _CLOSE:
+    if is_slow(state) or not ScoredPoints(*draws[:2]).worst_direction()[0] < _CLOSE:
         return fit_coordinates(sampler, state)
     return state._replace(
         step_size=0.8 * float(np.exp(np.median(settled(state.windows[-1].draws))))

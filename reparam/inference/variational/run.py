@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reparam.errors import ReparamError, require_counts
-from reparam.indices import spaced
 from reparam.inference.converter import Converter
-from reparam.inference.preparation import Preparation
+from reparam.inference.run import Run
 from reparam.inference.variational import fitting, subsampling
 from reparam.inference.variational.autoguides import Autoguide
 from reparam.inference.variational.comparison import Comparison, compare
-from reparam.inference.variational.fitting import NormalGuide
-from reparam.inference.variational.importance import Corrected, correct, smoothed
-from reparam.inference.variational.reference import Chains
+from reparam.inference.variational.importance import Corrected
+from reparam.inference.variational.reference import ChainCheck
 from reparam.inference.variational.subsampling import ScoreCheck
 from reparam.keys import require_key
 from reparam.model.call import Call
@@ -26,11 +23,11 @@ from reparam.target import Target
 from reparam.tuning.state import TuningState
 from reparam.tuning.tuner import Tuner
 
-Check = Chains | ScoreCheck
+Check = ChainCheck | ScoreCheck
 _CHAINS, _MAX_TREE_DEPTH = 4, 10
 # The draws of the latents hold this many numbers by default, and never more than the second.
 _USUAL_NUMBERS, _MOST_NUMBERS = 2**26, 2**29
-_DRAWS, _LEAST_DRAWS, _RATIOS = 4000, 400, 250
+_DRAWS, _LEAST_DRAWS = 4000, 400
 
 
 def _length(target: Target, num_chains: int, num_samples: int | None) -> int:
@@ -59,36 +56,6 @@ def _too_large(tuner: Tuner, count: int) -> list[str]:
     ]
 
 
-def _default_draws(
-    run: Preparation, state: TuningState, check: Check, rng: np.random.Generator, count: int
-) -> Corrected:
-    guide = NormalGuide(run.sampler, state.coordinates)
-    if isinstance(check, ScoreCheck):
-        return Corrected(guide.draw(rng, count), np.arange(count), check.pareto_k, 0.0)
-    guide.widen(check.z, check.ess)
-    return guide.corrected(rng, count)
-
-
-def _guide_draws(
-    guide: Autoguide,
-    run: Preparation,
-    state: TuningState,
-    check: Check,
-    rng: np.random.Generator,
-    count: int,
-) -> Corrected:
-    given, dear = run.tuner.given, isinstance(check, ScoreCheck)
-    z = check.z[None, spaced(len(check.z), _RATIOS)]
-    u = run.sampler.unconstrain(state.coordinates, z, state.positions)[0]
-    subsampled = given if dear and given.layout.matches(state.coordinates.layout) else None
-    guide.train(rng, u, subsampled, run.sampler.on_draws)
-    propose = partial(guide.propose, run.sampler, state.coordinates)
-    if not dear:
-        return correct(rng, propose, count)
-    k = smoothed(rng, propose(rng, _RATIOS).log_ratios)[1]
-    return Corrected(propose(rng, count, with_ratios=False).z, np.arange(count), k, 0.0)
-
-
 def _verdict(
     tuner: Tuner, check: Check, comparison: Comparison | None, draws: Corrected, state: TuningState
 ) -> str:
@@ -109,13 +76,7 @@ def _verdict(
     how = f"corrected the draws, with {draws.effective:,.0f} effective proposals"
     how = how if draws.effective else "was not used, so the tails are the guide's own"
     parts.append(f"Pareto k is {draws.pareto_k:.2f}, and importance sampling {how}.")
-    if isinstance(check, ScoreCheck):
-        parts.append(
-            f"The scores are from {subsampling.plates(tuner)}. That is too many for chains, so "
-            "mass far in the fit's tails, such as a funnel's neck, was not checked."
-        )
-    elif tuner.given is not tuner.target:
-        parts.append(f"The fit and its checks used {subsampling.plates(tuner)}.")
+    parts += check.scope
     if params := tuner.target.structure.params:
         parts.append(f"As in MCMC, the param sites {', '.join(params)} were held fixed.")
     return " ".join(parts)
@@ -168,24 +129,24 @@ def vi(
     with Progress(total=0, desc="fitting", disable=not progress_bar) as bar:
         tuner = Tuner(call, init_strategy, _CHAINS, _MAX_TREE_DEPTH, bar, whole_data=True)
         length = _length(tuner.target, num_chains, num_samples)
-        count, structure = num_chains * length, tuner.target.plain.structure
+        count = num_chains * length
         autoguide = None if guide is None else Autoguide(guide, tuner.target)
         options: Any = {"tuned_site": tuner.site, "left_out": _too_large(tuner, count)}
-        run = Preparation(tuner, Converter(tuner.target, count, coords, dims, pointwise, **options))
-        if dear := subsampling.is_dear(tuner):
+        run = Run(tuner, Converter(tuner.target, count, coords, dims, pointwise, **options))
+        if expensive := subsampling.is_expensive(tuner):
             tuner.settings = subsampling.SETTINGS
-        state, rng = run.tune(rng_key, subsampling.STAGES if dear else fitting.STAGES).split()
+        state, rng = run.tune(rng_key, subsampling.STAGES if expensive else fitting.STAGES).split()
         bar.set_description("checking")
         with np.errstate(all="ignore"):
-            check = ScoreCheck(run, state, rng) if dear else Chains(run, state, bar)
+            check = ScoreCheck(run, state, rng) if expensive else ChainCheck(run, state)
             if autoguide is None:
-                draws = _default_draws(run, state, check, rng, count)
+                draws = check.default_draws(rng, count)
             else:
-                draws = _guide_draws(autoguide, run, state, check, rng, count)
+                draws = check.guide_draws(autoguide, rng, count)
             stats = {"proposal": draws.rows.reshape(num_chains, length)}
             tree, comparison = run.tree(draws.z.reshape(num_chains, length, -1), stats), None
-            while autoguide or not dear:
-                comparison = compare(tree, check.tree, structure, check.ess)
+            while autoguide or check.compares_default:
+                comparison = compare(tree, check.tree, run.structure, check.ess)
                 if (check.ok and not comparison.is_undecided) or not check.extend():
                     break
         bar.total = bar.n

@@ -4,11 +4,11 @@ import numpy as np
 
 from reparam.diagnostics.audit.alone.options import Reader
 from reparam.diagnostics.audit.alone.readings import Reading
+from reparam.diagnostics.audit.builder import located
 from reparam.diagnostics.audit.jacobians.determinants import Measured, Term
-from reparam.diagnostics.audit.jacobians.multiples import Gauge
-from reparam.diagnostics.audit.tracing.rest import Rest
+from reparam.diagnostics.audit.jacobians.multiples import Tolerance
+from reparam.diagnostics.audit.tracing.remainder import Remainder
 from reparam.diagnostics.audit.tracing.statements import Statement
-from reparam.diagnostics.audit.verdicts import located
 
 
 class Group:
@@ -17,7 +17,7 @@ class Group:
     def __init__(
         self,
         reader: Reader,
-        rest: Rest,
+        rest: Remainder,
         names: list[str],
         statements: list[Statement],
         parts: np.ndarray,
@@ -36,29 +36,29 @@ class Group:
             [*self.variables, *(s.residual for s in statements)]
         )
 
-    def gauge(self, reading: Reading) -> Gauge:
+    def tolerance(self, reading: Reading) -> Tolerance:
         """The probes that can be trusted under a reading."""
         terms = [self.measured[term] for term in reading.terms]
-        return Gauge(self.probes, terms, self.parts, self.possible, self._narrow)
+        return Tolerance(self.probes, terms, self.parts, self.possible, self._narrow)
 
-    def varying(self, reading: Reading, gauge: Gauge) -> list[Term]:
+    def varying(self, reading: Reading, tolerance: Tolerance) -> list[Term]:
         """A reading's terms that are more than constants."""
-        return [term for term in reading.terms if gauge.varies(self.measured[term])]
+        return [term for term in reading.terms if tolerance.varies(self.measured[term])]
 
     def total(self, terms: list[Term]) -> np.ndarray:
         """Their sum at each probe."""
         return sum((self.measured[term].value for term in terms), self.zeros)
 
-    def moves(self, gauge: Gauge, term: Term | None) -> set[str]:
+    def moves(self, tolerance: Tolerance, term: Term | None) -> set[str]:
         """The latents with which a term changes."""
-        if term is None or not gauge.varies(own := self.measured[term]):
+        if term is None or not tolerance.varies(own := self.measured[term]):
             return set()
-        found = {n for i, n in enumerate(self.names) if gauge.varies(own, gauge.only(i))}
+        found = {n for i, n in enumerate(self.names) if tolerance.varies(own, tolerance.only(i))}
         return found or set(self.names)
 
-    def folds(self, gauge: Gauge, term: Term) -> bool:
+    def folds(self, tolerance: Tolerance, term: Term) -> bool:
         """Whether a map of latents turns back on itself. Data may be scaled by either sign."""
-        turned = self.measured[term].turned[gauge.good & self.possible]
+        turned = self.measured[term].turned[tolerance.good & self.possible]
         return term.variables[0].latent and bool(turned.any())
 
     def log_jacobian(self, name: str) -> np.ndarray:

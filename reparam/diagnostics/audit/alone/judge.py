@@ -5,30 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from reparam.diagnostics.audit.alone.accounts import Account, Extra, accounts, doubts
+from reparam.diagnostics.audit.alone.decompositions import (
+    Decomposition,
+    Extra,
+    decompositions,
+    doubts,
+)
 from reparam.diagnostics.audit.alone.expressions import find_responses, lost_array
 from reparam.diagnostics.audit.alone.feedback import subtract_locations, watch_parameters
 from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.mismatch import Mismatch
 from reparam.diagnostics.audit.alone.options import Need, Reader
 from reparam.diagnostics.audit.alone.readings import Reading, find_readings
+from reparam.diagnostics.audit.builder import (
+    REFERENCE,
+    UNCLEAR,
+    AuditBuilder,
+    listed,
+    titled,
+    variables_of,
+)
 from reparam.diagnostics.audit.corrected import needed, without
 from reparam.diagnostics.audit.findings import MEANINGS, Audit, Finding
 from reparam.diagnostics.audit.jacobians.determinants import measure
 from reparam.diagnostics.audit.jacobians.multiples import KINDS, connected
 from reparam.diagnostics.audit.jacobians.probes import Space
 from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT
-from reparam.diagnostics.audit.tracing.rest import Rest
+from reparam.diagnostics.audit.tracing.remainder import Remainder
 from reparam.diagnostics.audit.tracing.statements import Statement, find_statements
 from reparam.diagnostics.audit.tracing.traced import Traced
-from reparam.diagnostics.audit.verdicts import (
-    REFERENCE,
-    UNCLEAR,
-    Verdicts,
-    listed,
-    titled,
-    variables_of,
-)
 from reparam.target import Target
 
 
@@ -36,14 +41,14 @@ def audit_alone(rng: np.random.Generator, target: Target, response: Any, in_bulk
     """Find each prior on a function of latents, and each transform of data by a latent."""
     traced = Traced.with_data(target)
     responses, statements = find_responses(traced, response), find_statements(traced)
-    rest, latents = Rest(traced, statements, traced.total), set(traced.latents.values())
-    continuous, verdicts = [s for s in statements if not s.law.discrete], Verdicts(traced)
+    rest, latents = Remainder(traced, statements, traced.total), set(traced.latents.values())
+    continuous, builder = [s for s in statements if not s.law.discrete], AuditBuilder(traced)
     subtract_locations(traced, continuous)
     watch_parameters(traced, continuous)
-    verdicts.report.unchecked += _lost_arrays(traced, continuous)
+    builder.report.unchecked += _lost_arrays(traced, continuous)
     derived = [s for s in continuous if s.residual not in latents and traced.latents_of(s.residual)]
     if not derived and not rest.terms:
-        return verdicts.finish()
+        return builder.finish()
 
     # Sharing data joins statements as sharing a latent does.
     links = [traced.latents_of(s.residual) | traced.arrays_behind(s.residual) for s in derived]
@@ -58,8 +63,8 @@ def audit_alone(rng: np.random.Generator, target: Target, response: Any, in_bulk
     terms = [term for own in readings for reading in own for term in reading.terms]
     measured, parts = measure(terms, probes.scores.x), rest.at(probes.scores.x)
     for names, own, found in zip(groups, members, readings):
-        _judge(verdicts, Group(reader, rest, names, own, parts, measured), found)
-    return verdicts.finish()
+        _judge(builder, Group(reader, rest, names, own, parts, measured), found)
+    return builder.finish()
 
 
 def _lost_arrays(traced: Traced, statements: list[Statement]) -> Iterator[str]:
@@ -90,15 +95,15 @@ def _obstacles(group: Group, readings: list[Reading]) -> Iterator[str]:
         yield f"{titled([s])} {why}. {REFERENCE}"
 
 
-def _judge(verdicts: Verdicts, group: Group, readings: list[Reading]) -> None:
+def _judge(builder: AuditBuilder, group: Group, readings: list[Reading]) -> None:
     """A model is faulty only if no plausible reading makes it right."""
-    unchecked = verdicts.report.unchecked
+    unchecked = builder.report.unchecked
     if obstacles := list(_obstacles(group, readings)):
         return unchecked.extend(obstacles)
-    usable = [(own, gauge) for own in readings if (gauge := group.gauge(own)).is_enough]
+    usable = [(own, tolerance) for own in readings if (tolerance := group.tolerance(own)).is_enough]
     plausible = [
-        (own, gauge)
-        for own, gauge in usable
+        (own, tolerance)
+        for own, tolerance in usable
         if not own.secondary and all(need < Need.POSSIBLE for need in own.needs.values())
     ]
     if not plausible:
@@ -106,41 +111,50 @@ def _judge(verdicts: Verdicts, group: Group, readings: list[Reading]) -> None:
         title = titled(group.statements) if group.statements else group.held_by(every)
         return unchecked.append(f"{title} {UNCLEAR} {REFERENCE}")
     for with_extras in (False, True):
-        if found := [own for pair in usable for own in accounts(group, *pair, with_extras)]:
-            pairs = [(account, list(doubts(group, account, plausible))) for account in found]
+        if found := [own for pair in usable for own in decompositions(group, *pair, with_extras)]:
+            pairs = [
+                (decomposition, list(doubts(group, decomposition, plausible)))
+                for decomposition in found
+            ]
             best, left = min(pairs, key=lambda pair: (pair[0].mistakes, len(pair[1])))
             unchecked += left
-            return _conclude(verdicts, group, best, is_sure=not left)
-    return Mismatch(group, plausible).judge(verdicts)
+            return _conclude(builder, group, best, is_sure=not left)
+    return Mismatch(group, plausible).judge(builder)
 
 
-def _conclude(verdicts: Verdicts, group: Group, account: Account, *, is_sure: bool) -> None:
-    gauge, checked = account.gauge, verdicts.report.checked
-    for term in account.reading.terms:
-        if term in account.faults and not group.folds(gauge, term):
-            verdicts.fault(KINDS[account.multiples[term]], term, group.measured[term], gauge)
-            verdicts.corrections.append(needed(term, 1 - account.multiples[term]))
+def _conclude(
+    builder: AuditBuilder, group: Group, decomposition: Decomposition, *, is_sure: bool
+) -> None:
+    tolerance, checked = decomposition.tolerance, builder.report.checked
+    for term in decomposition.reading.terms:
+        if term in decomposition.faults and not group.folds(tolerance, term):
+            builder.fault(
+                KINDS[decomposition.multiples[term]], term, group.measured[term], tolerance
+            )
+            builder.corrections.append(needed(term, 1 - decomposition.multiples[term]))
         elif is_sure:
             sites = listed(s.name for s in term.statements)
-            state = "its term" if term in account.multiples else "a constant Jacobian"
+            state = "its term" if term in decomposition.multiples else "a constant Jacobian"
             checked.append(f"{sites}, as a function of {variables_of(term)}, has {state}.")
-    with_terms = {s for term in account.reading.terms for s in term.statements}
+    with_terms = {s for term in decomposition.reading.terms for s in term.statements}
     others = (s for s in group.statements if s not in with_terms and is_sure)
     checked += [f"{s.name} needs no term." for s in others]
-    for extra in account.extras:
+    for extra in decomposition.extras:
         if extra.wanted:
             checked.append(f"the term in {extra.name} moves its flat prior to another scale.")
         else:
-            _needless(verdicts, group, account, extra)
-    if not all(extra.wanted for extra in account.extras):
+            _needless(builder, group, decomposition, extra)
+    if not all(extra.wanted for extra in decomposition.extras):
         # The rest goes, and the terms that it held come back.
-        verdicts.corrections.append(without(group.rest, group.index))
-        verdicts.corrections += [needed(term, m) for term, m in account.multiples.items()]
-    terms = list(account.multiples)
-    verdicts.draw(terms, gauge, group.total(terms), account.supplied)
+        builder.corrections.append(without(group.rest, group.index))
+        builder.corrections += [needed(term, m) for term, m in decomposition.multiples.items()]
+    terms = list(decomposition.multiples)
+    builder.draw(terms, tolerance, group.total(terms), decomposition.supplied)
 
 
-def _needless(verdicts: Verdicts, group: Group, account: Account, extra: Extra) -> None:
+def _needless(
+    builder: AuditBuilder, group: Group, decomposition: Decomposition, extra: Extra
+) -> None:
     name = extra.name
     chosen = np.array([name in group.rest.latents[i] for i in group.index])
     message = (
@@ -149,6 +163,6 @@ def _needless(verdicts: Verdicts, group: Group, account: Account, extra: Extra) 
     )
     holders = group.holders(chosen)
     fix, place = f"# Delete the Jacobian term for {name!r}.", group.traced.places[holders[0]]
-    verdicts.report.findings.append(Finding("doubled", (name, *holders), message, fix, str(place)))
-    rows = account.gauge.telling(extra.value)
-    verdicts.report.terms[name] = (np.zeros(rows.sum()), extra.value[rows])
+    builder.report.findings.append(Finding("doubled", (name, *holders), message, fix, str(place)))
+    rows = decomposition.tolerance.telling(extra.value)
+    builder.report.terms[name] = (np.zeros(rows.sum()), extra.value[rows])

@@ -37,7 +37,7 @@ def departures(options: Sequence[Sequence[Any]]) -> Iterator[list[Any]]:
             yield [chosen.get(i, own[0]) for i, own in enumerate(options)]
 
 
-class Gauge:
+class Tolerance:
     """The probes that can be trusted for some terms, and the error allowed at each.
 
     Args:

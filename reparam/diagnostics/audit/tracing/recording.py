@@ -41,7 +41,7 @@ _LOCK = threading.RLock()
 
 
 @dataclass(eq=False)
-class Place:
+class SourceLine:
     """A line of the user's code, and the names there of the graph's variables."""
 
     file: str = ""
@@ -63,18 +63,18 @@ class Law:
     thin: Constraint | None = None
     # Its scale, if that is one fixed number.
     scale: float | None = None
-    place: Place = field(default_factory=Place)
+    place: SourceLine = field(default_factory=SourceLine)
     # The sample site whose own distribution this is.
     site: str | None = None
 
 
-def _here(with_names: bool) -> Place:
+def _here(with_names: bool) -> SourceLine:
     frame = inspect.currentframe()
     while frame is not None and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     if frame is None:
-        return Place()
-    place = Place(frame.f_code.co_filename, frame.f_lineno)
+        return SourceLine()
+    place = SourceLine(frame.f_code.co_filename, frame.f_lineno)
     if with_names:
         used = {name: frame.f_globals.get(name) for name in global_names(frame.f_code)}
         for name, value in (used | dict(frame.f_locals)).items():
@@ -98,7 +98,7 @@ class Recorder(Messenger):
 
     def __init__(self) -> None:
         super().__init__()
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, SourceLine] = {}
         # The sample site that is being scored, after the model has run.
         self.site: str | None = None
         self._latents: set[str] = set()

@@ -11,7 +11,7 @@ from reparam.indices import element_name
 _SMALL, _MOST = 16, 48
 
 
-class Driver(NamedTuple):
+class Regressor(NamedTuple):
     """A real element, or the log of a positive one, at each draw."""
 
     site: str
@@ -39,7 +39,7 @@ def _is_level(x: np.ndarray) -> bool:
     return bool(np.ptp(x) < 1e-3)
 
 
-def find_drivers(draws: ScoredDraws) -> list[Driver]:
+def find_regressors(draws: ScoredDraws) -> list[Regressor]:
     """Those that are real, positive, or between zero and a fixed bound, smallest sites first."""
     sites, found = draws.target.sites, []
     for name in sorted(set(draws.columns) - draws.moved, key=lambda n: (sites[n].size, n)):
@@ -50,9 +50,9 @@ def find_drivers(draws: ScoredDraws) -> list[Driver]:
             u, x = draws.scores.u[:, column], draws.values[name].reshape(len(draws.chain), -1)[:, i]
             index, log = element_name("", site.shape, i), np.log(x, dtype=float)
             if not site.constrained:
-                found.append(Driver(name, index, column, False, u, np.ones_like(u)))
+                found.append(Regressor(name, index, column, False, u, np.ones_like(u)))
             elif _is_level(log - u):
-                found.append(Driver(name, index, column, True, log, np.ones_like(u)))
+                found.append(Regressor(name, index, column, True, log, np.ones_like(u)))
             elif _is_level(log + np.logaddexp(0, -u)):
-                found.append(Driver(name, index, column, True, log, expit(-u)))
-    return [driver for driver in found if np.ptp(driver.values)][:_MOST]
+                found.append(Regressor(name, index, column, True, log, expit(-u)))
+    return [regressor for regressor in found if np.ptp(regressor.values)][:_MOST]

@@ -26,7 +26,7 @@ _LINEAR_GIVEN = {
 }  # fmt: skip
 
 
-class Rest:
+class Remainder:
     """The variable `total`, with the densities of `statements` set to zero, as a sum of terms."""
 
     def __init__(self, traced: Traced, statements: list[Statement], total: int) -> None:

@@ -19,7 +19,7 @@ from reparam.densities.mass import locate
 from reparam.densities.mass_checks import MappedPriors, find_loss
 from reparam.errors import ReparamError, at_site
 from reparam.model.call import Call
-from reparam.model.handler import Rewriter, Run
+from reparam.model.handler import Rewriter, RunRecord
 from reparam.model.init import init_at_scores
 from reparam.model.internals import Message, only
 from reparam.pytree import Array, is_array, is_traced
@@ -36,7 +36,7 @@ def _name(sites: Sites, rewriter: Rewriter) -> Any:
     return sites if isinstance(rewriter.run.rules[sites[0]].transform, Joint) else sites[0]
 
 
-def _mapped(run: Run, sites: Sites) -> MappedPriors | None:
+def _mapped(run: RunRecord, sites: Sites) -> MappedPriors | None:
     found = run.mapped.get(sites)
     return MappedPriors.of(found) if isinstance(found, Pushforward) else found
 
@@ -61,7 +61,7 @@ def _fingerprint(x: Array) -> Any:
 def _rerun(call: Call, real: Rewriter, seed: int, *strategies: Callable, strict: bool) -> Rewriter:
     """Run the model by itself, with what outer handlers had observed."""
     rules = {n: rule for n, rule in real.run.rules.items() if rule.sites in real.run.mapped}
-    probe = Rewriter(Run(rules, strict=strict))
+    probe = Rewriter(RunRecord(rules, strict=strict))
     observed = {
         name: msg["value"]
         for name, msg in real.seen.items()
@@ -155,7 +155,7 @@ def _unset(site: Message) -> Array:
     return init_to_uniform(site) if site["value"] is None else None
 
 
-class Probes:
+class MapChecks:
     """Remembers which of one model's maps have passed, for the latest data."""
 
     def __init__(self) -> None:

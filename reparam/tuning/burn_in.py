@@ -33,7 +33,7 @@ def is_rough(
     return bool(error > 0.5 + 1e-5 * np.abs(near.log_density_w).max())
 
 
-def solo_window(
+def per_chain_window(
     sampler: Sampler,
     settings: Settings,
     rng: np.random.Generator,
@@ -45,7 +45,12 @@ def solo_window(
     """Short paths in each chain's `own` coordinates: the draws, the step sizes, and new fits."""
     first = math.log(settings.first_step_size)
     plans = [
-        Plan(coordinates, np.full(length, log_step), settings.solo_gain, settings.solo_depth)
+        Plan(
+            coordinates,
+            np.full(length, log_step),
+            settings.per_chain_gain,
+            settings.per_chain_depth,
+        )
         for coordinates, log_step in zip(own, np.clip(log_steps, first, 0.0))
     ]
     draws = sampler.run(rng, plans, positions)
@@ -54,7 +59,7 @@ def solo_window(
     return Window(draws, u), settled(draws), fits
 
 
-def _follow_leaders(state: TuningState, masses: np.ndarray, behind: np.ndarray) -> TuningState:
+def _restart_lagging(state: TuningState, masses: np.ndarray, behind: np.ndarray) -> TuningState:
     leaders, u = np.flatnonzero(~behind & ~np.isnan(masses)), state.windows[-1].u.copy()
     for n, chain in enumerate(np.flatnonzero(behind).tolist()):
         leader, gap = leaders[n % len(leaders)], masses[chain] - np.nanmax(masses)
@@ -67,16 +72,18 @@ def _follow_leaders(state: TuningState, masses: np.ndarray, behind: np.ndarray) 
     return state._replace(positions=u[:, -1], windows=windows)
 
 
-def arrive(sampler: Sampler, state: TuningState) -> TuningState:
+def burn_in(sampler: Sampler, state: TuningState) -> TuningState:
     """Run the chains until all are in regions of comparable mass, and that mass has settled."""
     state, rng = state.split()
     settings, shared = state.settings, state.coordinates
     own, positions, log_steps = [shared] * len(state.positions), state.positions, state.log_steps
-    usual, margin = len(settings.solo_windows), settings.lagging_margin(state.dim)
-    lengths = settings.solo_windows + settings.solo_windows[-1:] * settings.most_extra_solo
+    usual, margin = len(settings.per_chain_windows), settings.lagging_margin(state.dim)
+    lengths = (
+        settings.per_chain_windows + settings.per_chain_windows[-1:] * settings.most_extra_per_chain
+    )
     earliest, best = usual - 1, -np.inf
     for i, length in enumerate(lengths):
-        window, log_steps, fits = solo_window(
+        window, log_steps, fits = per_chain_window(
             sampler, settings, rng, own, positions, log_steps, length
         )
         own, positions = [fit.coordinates for fit in fits], window.u[:, -1].copy()
@@ -99,4 +106,4 @@ def arrive(sampler: Sampler, state: TuningState) -> TuningState:
         if i >= earliest and not behind.any() and best < before + margin:
             break
     state = state._replace(positions=positions, log_steps=log_steps, windows=(window,))
-    return _follow_leaders(state, masses, behind)
+    return _restart_lagging(state, masses, behind)

@@ -8,8 +8,8 @@ from reparam.diagnostics.audit.corrected import Corrected, Correction
 from reparam.diagnostics.audit.findings import MEANINGS, Audit, Finding
 from reparam.diagnostics.audit.fixes.writer import Writer
 from reparam.diagnostics.audit.jacobians.determinants import Measured, Term
-from reparam.diagnostics.audit.jacobians.multiples import Gauge
-from reparam.diagnostics.audit.tracing.recording import Place
+from reparam.diagnostics.audit.jacobians.multiples import Tolerance
+from reparam.diagnostics.audit.tracing.recording import SourceLine
 from reparam.diagnostics.audit.tracing.statements import Statement
 from reparam.diagnostics.audit.tracing.traced import Traced
 
@@ -31,7 +31,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(own[:_SHOWN]) + (f" and {len(own) - _SHOWN} more" if own[_SHOWN:] else "")
 
 
-def located(names: Iterable[str], place: Place) -> str:
+def located(names: Iterable[str], place: SourceLine) -> str:
     """Sites, with a file and line."""
     return listed(names) + (f" ({place})" if place.file else "")
 
@@ -46,19 +46,21 @@ def variables_of(term: Term) -> str:
     return listed(v.name for v in term.variables)
 
 
-class Verdicts:
+class AuditBuilder:
     """A report in the making."""
 
     def __init__(self, traced: Traced) -> None:
         self.traced, self.corrections = traced, list[Correction]()
         self.report = Audit(traced.target.call.model)
 
-    def fault(self, kind: str, term: Term, right: Measured, gauge: Gauge, remark: str = "") -> None:
+    def fault(
+        self, kind: str, term: Term, right: Measured, tolerance: Tolerance, remark: str = ""
+    ) -> None:
         """Report a term as wrong."""
         traced, statements = self.traced, term.statements
-        rows = np.flatnonzero(gauge.telling(right.value))
+        rows = np.flatnonzero(tolerance.telling(right.value))
         rows = rows[np.argsort(right.value[rows])[np.linspace(0, len(rows) - 1, 5).astype(int)]]
-        fix = Writer(traced, term, gauge.points[rows], right.value[rows]).fix()
+        fix = Writer(traced, term, tolerance.points[rows], right.value[rows]).fix()
         values = {s.value for s in statements}
         behind = traced.latents_of(*(s.residual for s in statements))
         names = [s.name for s in statements]
@@ -78,11 +80,11 @@ class Verdicts:
         self.report.findings.append(finding)
 
     def draw(
-        self, terms: list[Term], gauge: Gauge, needed: np.ndarray, supplied: np.ndarray
+        self, terms: list[Term], tolerance: Tolerance, needed: np.ndarray, supplied: np.ndarray
     ) -> None:
         """Keep the points for the report's figure."""
         if title := listed(s.name for term in terms for s in term.statements):
-            rows = gauge.telling(needed)
+            rows = tolerance.telling(needed)
             self.report.terms[title] = (needed[rows], supplied[rows])
 
     def finish(self) -> Audit:

@@ -10,10 +10,10 @@ from scipy.special import log_expit
 from reparam.diagnostics.audit.alone.group import Group
 from reparam.diagnostics.audit.alone.options import Need
 from reparam.diagnostics.audit.alone.readings import Reading
+from reparam.diagnostics.audit.builder import REFERENCE, RESPONSE, listed, titled, variables_of
 from reparam.diagnostics.audit.jacobians.determinants import Term
-from reparam.diagnostics.audit.jacobians.multiples import Gauge
+from reparam.diagnostics.audit.jacobians.multiples import Tolerance
 from reparam.diagnostics.audit.tracing.statements import Statement
-from reparam.diagnostics.audit.verdicts import REFERENCE, RESPONSE, listed, titled, variables_of
 
 # The log slopes of exp, sigmoid and softplus.
 _SLOPES = {
@@ -32,11 +32,11 @@ class Extra(NamedTuple):
     wanted: bool
 
 
-class Account(NamedTuple):
+class Decomposition(NamedTuple):
     """What the model supplies is these multiples of a reading's varying terms, plus the extras."""
 
     reading: Reading
-    gauge: Gauge
+    tolerance: Tolerance
     supplied: np.ndarray
     multiples: dict[Term, int]
     extras: list[Extra]
@@ -94,56 +94,65 @@ def _trials(group: Group, terms: list[Term]) -> Iterator[tuple[np.ndarray, list[
         yield supplied + sum(s.weights[0] * group.log_probs[s] for s in priors), needed, False
 
 
-def accounts(group: Group, reading: Reading, gauge: Gauge, with_extras: bool) -> Iterator[Account]:
+def decompositions(
+    group: Group, reading: Reading, tolerance: Tolerance, with_extras: bool
+) -> Iterator[Decomposition]:
     """Those under one reading."""
-    terms = group.varying(reading, gauge)
+    terms = group.varying(reading, tolerance)
     extras = [
         extra
         for extra in (_extras(group, terms) if with_extras else ())
-        if np.isfinite(extra.value[gauge.good]).all() and not gauge.is_level(extra.value)
+        if np.isfinite(extra.value[tolerance.good]).all() and not tolerance.is_level(extra.value)
     ]
     for supplied, needed, is_sure in _trials(group, terms):
         usual = [1] * len(terms) + [0] * len(extras)
-        found = gauge.fit(supplied, needed + [extra.value for extra in extras], usual)
+        found = tolerance.fit(supplied, needed + [extra.value for extra in extras], usual)
         if found is None or not set(found[len(terms) :]) <= {0, 1}:
             continue
         added = [extra for extra, m in zip(extras, found[len(terms) :]) if m]
-        account = Account(reading, gauge, supplied, dict(zip(terms, found)), added)
-        met = {s for term, m in account.multiples.items() if m == 1 for s in term.statements}
+        decomposition = Decomposition(reading, tolerance, supplied, dict(zip(terms, found)), added)
+        met = {s for term, m in decomposition.multiples.items() if m == 1 for s in term.statements}
         is_believed = all(need < Need.POSSIBLE or s in met for s, need in reading.needs.items())
-        if is_believed and (not account.mistakes or (is_sure and not reading.secondary)):
-            yield account
+        if is_believed and (not decomposition.mistakes or (is_sure and not reading.secondary)):
+            yield decomposition
 
 
 def _rival(
-    group: Group, account: Account, s: Statement, plausible: list[tuple[Reading, Gauge]]
+    group: Group,
+    decomposition: Decomposition,
+    s: Statement,
+    plausible: list[tuple[Reading, Tolerance]],
 ) -> Term | None:
     """Another reading's term, of which the model may have supplied only a part, or nothing."""
-    own, is_subtracted = account.term_of(s), group.reader.expressions[s].is_subtracted
+    own, is_subtracted = decomposition.term_of(s), group.reader.expressions[s].is_subtracted
     leads = own is not None and not is_subtracted(own.variables[0])
-    for reading, gauge in (pair for pair in plausible if pair[0] is not account.reading):
+    for reading, tolerance in (pair for pair in plausible if pair[0] is not decomposition.reading):
         for term in (term for term in reading.terms if s in term.statements):
             # A user who wrote the term for what is left of a minus sign has named the response.
             is_settled = leads and all(map(is_subtracted, term.variables))
-            if not is_settled and group.moves(gauge, term) > group.moves(account.gauge, own):
+            if not is_settled and group.moves(tolerance, term) > group.moves(
+                decomposition.tolerance, own
+            ):
                 return term
     return None
 
 
-def doubts(group: Group, account: Account, plausible: list[tuple[Reading, Gauge]]) -> Iterator[str]:
-    """A sentence for each statement that an account leaves open."""
-    reading, gauge = account.reading, account.gauge
+def doubts(
+    group: Group, decomposition: Decomposition, plausible: list[tuple[Reading, Tolerance]]
+) -> Iterator[str]:
+    """A sentence for each statement that a decomposition leaves open."""
+    reading, tolerance = decomposition.reading, decomposition.tolerance
     for s in group.statements:
-        term, title = account.term_of(s), titled([s])
-        multiple = None if term is None else account.multiples[term]
-        folds = any(group.folds(gauge, own) for own in reading.terms if s in own.statements)
+        term, title = decomposition.term_of(s), titled([s])
+        multiple = None if term is None else decomposition.multiples[term]
+        folds = any(group.folds(tolerance, own) for own in reading.terms if s in own.statements)
         if folds or (s in reading.many_to_one and multiple != 1):
             inputs = listed(n for n in group.names if n in group.traced.latents_of(s.residual))
             yield (
                 f"{title} is a many-to-one function of {inputs}, so no Jacobian term exists. That "
                 f"is right for a soft constraint, but not for a prior. {REFERENCE}"
             )
-        elif term is not None and multiple == 0 and term not in account.faults:
+        elif term is not None and multiple == 0 and term not in decomposition.faults:
             yield (
                 f"{title} has no term. That is right for a measurement or a soft constraint, but "
                 f"not for a change of variables from {variables_of(term)}. "
@@ -151,7 +160,7 @@ def doubts(group: Group, account: Account, plausible: list[tuple[Reading, Gauge]
             )
         elif term is not None and reading.needs[s] == Need.UNLIKELY:
             yield f"{title} has the term for {variables_of(term)} as the response. {RESPONSE}"
-        elif multiple in (None, 1) and (rival := _rival(group, account, s, plausible)):
+        elif multiple in (None, 1) and (rival := _rival(group, decomposition, s, plausible)):
             yield (
                 f"{title} lacks a term if it is a change of variables from {variables_of(rival)}, "
                 f"and is otherwise right. {RESPONSE}"

@@ -16,11 +16,12 @@ from reparam.tuning.state import TuningState
 from reparam.tuning.tuner import Tuner
 
 
-class Preparation:
-    """Starts to compile all that a run needs."""
+class Run:
+    """Starts to compile all that a run needs. `structure` is that of the user's own model."""
 
     def __init__(self, tuner: Tuner, converter: Converter) -> None:
         self.tuner, self._converter = tuner, converter
+        self.structure = tuner.target.plain.structure
         self._convert, self._maps = converter.compile(tuner.first), RoundTripCheck(tuner.target)
         # Those compile while the sampler is traced, and the sampler while ArviZ is imported.
         self.sampler = tuner.sampler
