@@ -10,7 +10,15 @@ class ReparamError(ValueError):
     """A refusal. The message names the site, what was found, and what to do.
 
     Args:
+        args: The message, as for any `ValueError`.
         tree: The draws of a run that was refused only once it had finished.
+
+    Example:
+        >>> try:
+        ...     reparam.pushforward(dist.Normal(), "log")
+        ... except reparam.ReparamError as error:
+        ...     print(isinstance(error, ValueError), error.tree)
+        True None
     """
 
     def __init__(self, *args: object, tree: Any = None) -> None:

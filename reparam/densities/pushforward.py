@@ -15,6 +15,19 @@ def pushforward(distribution: dist.Distribution, transform: Any) -> dist.Distrib
     Args:
         distribution: A continuous NumPyro distribution.
         transform: A name, a transform or a list of them. It may have declared branches.
+
+    Returns:
+        A NumPyro distribution with the exact support. A scalar one has `cdf` and `icdf`, if the
+        base has a CDF.
+
+    Raises:
+        ReparamError: If the distribution is discrete, or the transform does not suit its support or
+            loses its mass to rounding.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Normal(), "exp")
+        >>> print(f"{law.log_prob(2.0):.3f} {dist.LogNormal().log_prob(2.0):.3f}")
+        -1.852 -1.852
     """
     if not isinstance(distribution, dist.Distribution):
         raise ReparamError(f"cannot push {distribution!r} forward. Pass a NumPyro distribution.")

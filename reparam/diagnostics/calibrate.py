@@ -13,6 +13,7 @@ from numpyro.infer import HMC, NUTS, SA, BarkerMH
 from tqdm.auto import tqdm
 
 from reparam.devices import spread
+from reparam.diagnostics.envelope import ecdf_band
 from reparam.diagnostics.fits import run_svi
 from reparam.errors import ReparamError, require_counts, suggest
 from reparam.indices import element_names
@@ -32,10 +33,19 @@ _EFFICIENCY = 0.9
 
 @dataclass(repr=False)
 class Calibration(Report):
-    """The rank of each true value among `num_draws` posterior draws, by replication."""
+    """The result of simulation-based calibration. Arrays have one entry for each replication.
+
+    Attributes:
+        ranks: For each quantity, the rank of its true value among the posterior draws.
+        uniforms: The ranks, spread evenly over (0, 1).
+        p_values: For each quantity, that of the Cramer-von Mises test of their uniformity.
+        failed: Whether the fit was not finite or did not move.
+        diverged: Whether it had divergences.
+        num_draws: The number of posterior draws in each.
+        alpha: The level of the test.
+    """
 
     ranks: dict[str, np.ndarray]
-    # The ranks, spread evenly over (0, 1), and the Cramer-von Mises test of their uniformity.
     uniforms: dict[str, np.ndarray]
     p_values: dict[str, float]
     failed: np.ndarray
@@ -94,13 +104,25 @@ class Calibration(Report):
         return Table(self.verdict, ("quantity", "p-value", "bias / sd"), rows, notes)
 
     def plot(self, most: int = 4) -> Any:
-        """ArviZ's rank ECDF for the least uniform quantities, as a matplotlib figure."""
+        """Draw the rank ECDF of the least uniform quantities, with its confidence envelope.
+
+        Args:
+            most: The largest number of panels.
+
+        Returns:
+            A matplotlib figure.
+        """
         from reparam.plots import reports
 
-        title = f"{len(self.failed)} replications, {self.num_failed} failed"
-        return reports.rank_ecdf(
-            {name: self.uniforms[name] for name in self._worst_first()[:most]}, title
-        )
+        count, alpha = len(self.failed), self.alpha / len(self.p_values)
+        band = ecdf_band(count, alpha)
+        gaps = {
+            name: np.searchsorted(np.sort(self.uniforms[name]), band.at) / count - band.at
+            for name in self._worst_first()[:most]
+        }
+        label = f"{100 * (1 - self.alpha):g}% envelope for a right model"
+        title = f"{count} replications, {self.num_failed} failed"
+        return reports.rank_ecdf(gaps, *band, label, title)
 
 
 def _data_sites(source: Target, observed: Sequence[str] | None) -> list[str]:
@@ -168,6 +190,20 @@ def calibrate(
         progress_bar: Whether to show one.
         model_args: The models' positional arguments.
         model_kwargs: Their keyword arguments.
+
+    Returns:
+        A `Calibration`, whose `ok` says whether the ranks look uniform.
+
+    Raises:
+        ReparamError: If there is no observed site, or the simulator has a factor or an improper
+            prior, or a latent that the model lacks.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Gamma(2, 2))), obs=1)
+        >>> wrong = reparam.apply(model, {"rate": "log"}, jacobian=False)
+        >>> reparam.calibrate(key, wrong, num_replications=100).ok
+        False
     """
     from scipy.stats import cramervonmises
 

@@ -41,17 +41,25 @@ class Shift(NamedTuple):
 class Comparison(Report):
     """What dropping the Jacobian does, and which of the usual diagnostics notice.
 
-    `correct` and `dropped` are the `DataTree`s. `shifts` has the largest first.
+    Attributes:
+        correct: The `DataTree` with the Jacobian.
+        dropped: The one without it.
+        shifts: Each quantity's `correct` and `dropped` mean, and the gap `in_sd` and `in_mcse`. The
+            largest is first.
+        diagnostics: For each diagnostic, its value in the correct run and in the other.
+        noticed: Those that object only to the wrong run.
+        improper: The sites along which the wrong density does not decay.
+        pareto_k: That of the importance weights, if the wrong posterior was estimated by
+            reweighting.
+        notes: Any caveats, in plain words.
     """
 
     correct: Any
     dropped: Any
     shifts: list[Shift]
-    # For each diagnostic: its value in the correct run and in the other.
     diagnostics: dict[str, tuple[float, float]]
     noticed: list[str]
     improper: list[str]
-    # That of the importance weights, if the wrong posterior was estimated by reweighting.
     pareto_k: float | None
     notes: list[str]
 
@@ -90,7 +98,14 @@ class Comparison(Report):
         return Table(self.verdict, columns, rows, notes + self.notes)
 
     def plot(self, most: int = 4) -> Any:
-        """Both posteriors of the quantities that move most, as a matplotlib figure."""
+        """Draw both posteriors of the quantities that move most.
+
+        Args:
+            most: The largest number of panels.
+
+        Returns:
+            A matplotlib figure.
+        """
         from reparam.plots import reports
 
         runs = {"with the Jacobian": self.correct, "without it": self.dropped}
@@ -240,6 +255,20 @@ def compare(
         progress_bar: Whether to show one.
         model_args: The model's positional arguments.
         model_kwargs: Its keyword arguments.
+
+    Returns:
+        A `Comparison`, with both fits, each mean's shift, and the diagnostics that notice.
+
+    Raises:
+        ReparamError: If no Jacobian is dropped, or for any spec that `apply` refuses or model that
+            `nuts` does.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("tau", dist.Gamma(6, 1))
+        >>> shift = reparam.compare(key, model, {"tau": "log"}, reweight=True).shifts[0]
+        >>> print(f"{shift.correct:.0f} {shift.dropped:.0f}")  # the shape falls by 1
+        6 5
     """
     require_key(rng_key)
     require_counts(

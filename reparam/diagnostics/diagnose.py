@@ -45,7 +45,7 @@ from reparam.transport.transported import Transported
 class Diagnosis(Report):
     """Why a run went badly, and what to change.
 
-    Args:
+    Attributes:
         verdict: The run's symptoms and their leading cause, in plain words.
         findings: The causes, worst first. A well-behaved run has none.
         spec: Transforms for `reparam.apply` that mend what transforms can. It prints as code.
@@ -231,10 +231,20 @@ def diagnose(
         model_kwargs: Likewise, its keyword arguments.
 
     Returns:
-        A report with ranked `.findings`, a `.spec` for `reparam.apply`, and `.plot()`.
+        A `Diagnosis`, with ranked `findings`, a `spec` for `reparam.apply`, and `plot()`.
 
     Raises:
         ReparamError: If the draws are not of this model, or the model subsamples its data.
+
+    Example:
+        >>> def model():
+        ...     scale = numpyro.sample("scale", dist.LogNormal(0, 1.5))
+        ...     numpyro.sample("x", dist.Normal(0, scale).expand([8]).to_event())
+        >>> mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=500, num_samples=1000)
+        >>> mcmc.run(key)
+        >>> report = reparam.diagnose(mcmc)
+        >>> report.findings[0].kind, report.spec["x"]
+        ('funnel', 'non_centered')
     """
     if isinstance(run, MCMC):
         target = target_of(run, model)

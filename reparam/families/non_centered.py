@@ -22,9 +22,18 @@ class NonCentered(Template, tag="NonCentered"):
 
     Args:
         centered: Weights from 0 to 1, one for all elements or one for each. As in NumPyro's
-            `LocScaleReparam`, y then has the location `centered * loc` and the scale
-            `scale ** centered`, so that 1 leaves an element as it is.
+            `LocScaleReparam`, y then has the location `centered * loc` and the scale `scale **
+            centered`, so that 1 leaves an element as it is.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If a weight is outside 0 to 1, the prior has no location or scale to take, or
+            it is not first in its stack.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Normal(50, 4), reparam.NonCentered())
+        >>> print(f"{law.icdf(0.975):.2f}")
+        1.96
     """
 
     centered: Array = 0.0

@@ -19,7 +19,20 @@ from reparam.transforms.wrappers import unwrap
 
 
 class NormalScore(Template, tag="NormalScore"):
-    """y is the standard normal value with as much mass below it as the site's prior has below x."""
+    """y is the standard normal value with as much mass below it as the site's prior has below x.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If the prior has no CDF or has an enumerated parent, or it is not first in its
+            stack.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Gamma(3, 2), reparam.NormalScore())
+        >>> print(f"{law.log_prob(0.0):.3f}")  # -log(2 pi) / 2
+        -0.919
+    """
 
     suffix = "score"
 

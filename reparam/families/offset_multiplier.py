@@ -19,10 +19,22 @@ class OffsetMultiplier(Template, tag="OffsetMultiplier"):
     """y = (x - offset) / multiplier, for any real site.
 
     Args:
-        offset: A function `lambda latents: (offset, multiplier)`, where `latents` has the values
-            of the earlier sites by name. Or else a fixed offset.
+        offset: A function `lambda latents: (offset, multiplier)`, where `latents` has the values of
+            the earlier sites by name. Or else a fixed offset.
         multiplier: A fixed multiplier, to go with a fixed offset.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If a fixed multiplier is zero, the function names a site that is not earlier,
+            or the site is constrained.
+
+    Example:
+        >>> def model():
+        ...     tau = numpyro.sample("tau", dist.HalfNormal())
+        ...     numpyro.sample("x", dist.StudentT(4, 0, tau))
+        >>> raw = reparam.OffsetMultiplier(lambda latents: (0.0, latents["tau"]))
+        >>> print(f"{reparam.explain(model, {'x': raw}, values={'tau': 2.0}).total:.3f}")  # log 2
+        0.693
     """
 
     offset: Array

@@ -32,6 +32,15 @@ class Shrinkage(Template, tag="Shrinkage"):
         estimate: What the data alone say of x: one number, or one for each element.
         precision: One over that estimate's variance. With 0 an element is non-centered.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If a precision is negative, a value is not finite, or the prior has no
+            location and scale for each element.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Normal(0, 1), reparam.Shrinkage(estimate=4, precision=3))
+        >>> print(f"{law.icdf(0.5):.2f}")  # the prior's median, for a mean of 3 and an sd of 1/2
+        -6.00
     """
 
     estimate: Array = 0.0

@@ -239,6 +239,18 @@ def register_density(family: type, log_prob: LogProb, sample: Sampler | None = N
         family: A subclass of NumPyro's `Distribution`.
         log_prob: `log_prob(distribution, u)` is the log density of `u`, Jacobian included.
         sample: `sample(distribution, key, shape)` draws `u`. `shape` has the sample and batch axes.
+
+    Raises:
+        ReparamError: If `family` is no such class.
+
+    Example:
+        >>> class LogLogistic(dist.Distribution):
+        ...     support = constraints.positive
+        ...     def log_prob(self, x):
+        ...         return -2 * jnp.log1p(x)
+        >>> reparam.register_density(LogLogistic, lambda d, u: dist.Logistic().log_prob(u))
+        >>> print(reparam.pushforward(LogLogistic(), "log").log_prob(200.0))
+        -200.0
     """
     if not (isinstance(family, type) and issubclass(family, dist.Distribution)):
         raise ReparamError(f"cannot register a density for {family!r}. Pass a Distribution class.")

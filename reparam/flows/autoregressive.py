@@ -13,10 +13,27 @@ from reparam.pytree import Array, static
 
 
 class MaskedAutoregressive(Layer, tag="MaskedAutoregressive"):
-    """Each element's curve depends on the elements before it: affine, or a spline with `bins`.
+    """Each element's curve depends on the elements before it.
 
-    The `fast` direction takes one pass of the network, and the other takes `dim`. Choose
-    "forward" to score data, and "inverse" to draw samples.
+    Args:
+        key: A JAX key, for the hidden weights.
+        dim: The length of the vectors.
+        fast: The direction that takes one pass of the network, where the other takes `dim`. Choose
+            "forward" to score data, and "inverse" to draw samples.
+        bins: The number of pieces of a spline. By default the curve is affine.
+        bound: A spline covers `-bound` to `bound`, and is the identity outside.
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+        activation: Its name, such as "silu" or "tanh".
+
+    Raises:
+        ReparamError: If a count is not a positive whole number, or the activation or the direction
+            is unknown.
+
+    Example:
+        >>> layer = jax.tree.map(lambda w: w + 0.1, flows.MaskedAutoregressive(key, 3))
+        >>> print(jnp.triu(jax.jacfwd(layer)(jnp.ones(3)), 1).any())  # the Jacobian is triangular
+        False
     """
 
     network: Conditioner

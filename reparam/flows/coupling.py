@@ -38,7 +38,22 @@ class _Coupling(Layer):
 
 
 class AffineCoupling(_Coupling, tag="AffineCoupling"):
-    """Shifts and scales the second half of a vector, given the first."""
+    """Shifts and scales the second half of a vector, given the first.
+
+    Args:
+        key: A JAX key, for the hidden weights.
+        dim: The length of the vectors.
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+        activation: Its name, such as "silu" or "tanh".
+
+    Raises:
+        ReparamError: If a count is not a positive whole number, or the activation is unknown.
+
+    Example:
+        >>> print(flows.AffineCoupling(key, 2)(jnp.array([1.0, 2.0])))  # the identity at first
+        [1. 2.]
+    """
 
     def __init__(
         self, key: Array, dim: int, *, width: int = 32, depth: int = 1, activation: str = "silu"
@@ -47,7 +62,24 @@ class AffineCoupling(_Coupling, tag="AffineCoupling"):
 
 
 class SplineCoupling(_Coupling, tag="SplineCoupling"):
-    """Applies a rational-quadratic spline to the second half of a vector, given the first."""
+    """Applies a rational-quadratic spline to the second half of a vector, given the first.
+
+    Args:
+        key: A JAX key, for the hidden weights.
+        dim: The length of the vectors.
+        bins: The spline's number of pieces.
+        bound: The spline covers `-bound` to `bound`, and is the identity outside.
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+        activation: Its name, such as "silu" or "tanh".
+
+    Raises:
+        ReparamError: If a count is not a positive whole number, or the activation is unknown.
+
+    Example:
+        >>> print(flows.SplineCoupling(key, 2)(jnp.array([1.0, 2.0])).round(2))  # as yet untrained
+        [1. 2.]
+    """
 
     def __init__(
         self,

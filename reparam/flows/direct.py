@@ -11,7 +11,18 @@ from reparam.triangular import solve_lower
 
 
 class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
-    """y = (x - loc) / scale, with a trainable location and scale for each element."""
+    """y = (x - loc) / scale, with a trainable location and scale for each element.
+
+    Args:
+        dim: The length of the vectors.
+
+    Raises:
+        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+
+    Example:
+        >>> print(flows.ElementwiseAffine(2)(jnp.array([1.0, 2.0])))  # as yet untrained
+        [1. 2.]
+    """
 
     loc: Array
     log_scale: Array
@@ -66,7 +77,18 @@ class LowRank(Layer, tag="LowRank"):
 
 
 class TriangularLinear(Layer, tag="TriangularLinear"):
-    """x = L y, with L lower triangular and positive on its diagonal."""
+    """x = L y, with L lower triangular and positive on its diagonal.
+
+    Args:
+        dim: The length of the vectors.
+
+    Raises:
+        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+
+    Example:
+        >>> print(flows.TriangularLinear(2)(jnp.array([1.0, 2.0])))  # as yet untrained
+        [1. 2.]
+    """
 
     log_diagonal: Array
     lower: Array
@@ -89,7 +111,18 @@ class TriangularLinear(Layer, tag="TriangularLinear"):
 
 
 class HeavyTails(Layer, tag="HeavyTails"):
-    """x = sinh(weight * asinh(y) + skew). Tails grow as y^weight, so above 1 they are heavier."""
+    """x = sinh(weight * asinh(y) + skew). Tails grow as y^weight, so above 1 they are heavier.
+
+    Args:
+        dim: The length of the vectors. Each element has its own weight and skew.
+
+    Raises:
+        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+
+    Example:
+        >>> print(flows.HeavyTails(2)(jnp.array([1.0, 2.0])).round(2))  # as yet untrained
+        [1. 2.]
+    """
 
     log_weight: Array
     skew: Array

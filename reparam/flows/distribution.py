@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from numpyro import distributions as dist
 from numpyro.distributions.constraints import Constraint
@@ -26,7 +27,19 @@ def dimension(flow: Transform) -> int:
 
 
 class FlowDistribution(Scannable):
-    """The law of the data that `flow` maps to standard normal noise."""
+    """The law of the data that `flow` maps to standard normal noise.
+
+    Args:
+        flow: A flow layer, or a stack with at least one.
+
+    Raises:
+        ReparamError: If there is no flow layer to give the dimension.
+
+    Example:
+        >>> law = flows.FlowDistribution(flows.ElementwiseAffine(2))
+        >>> print(f"{law.log_prob(jnp.zeros(2)):.3f}")  # -log(2 pi)
+        -1.838
+    """
 
     pytree_data_fields = ("flow",)
     has_rsample = True
@@ -63,19 +76,51 @@ def weights_of(flow: Transform) -> list[Array]:
 
 
 def with_weights(flow: Transform, weights: list[Array]) -> Any:
-    """`flow` with other `weights_of(flow)`."""
-    supply = iter(weights)
+    """Put trained weights into a flow.
+
+    Args:
+        flow: The flow that was given to `param`.
+        weights: That parameter's value.
+
+    Returns:
+        A copy of `flow` with these weights.
+
+    Raises:
+        ReparamError: If their number or their shapes are not the flow's.
+
+    Example:
+        >>> flow = flows.with_weights(flows.ElementwiseAffine(1), [jnp.ones(1), jnp.zeros(1)])
+        >>> print(flow(jnp.array([3.0])))
+        [2.]
+    """
+    if (own := list(map(np.shape, weights_of(flow)))) != list(map(np.shape, weights)):
+        raise ReparamError(
+            f"these weights do not have the flow's shapes, {own}. Pass the flow that was trained."
+        )
+    remaining = iter(weights)
 
     def fill(node: Any) -> Any:
-        return jax.tree.map(lambda _: next(supply), node) if is_trainable(node) else node
+        return jax.tree.map(lambda _: next(remaining), node) if is_trainable(node) else node
 
     return jax.tree.map(fill, flow, is_leaf=is_trainable)
 
 
 def param(name: str, flow: Transform) -> Transform:
-    """Inside a model or a guide: `flow`, with its weights as the NumPyro parameter `name`.
+    """Inside a model or a guide, make a flow's weights a NumPyro parameter.
 
-    After SVI, `with_weights(flow, params[name])` is the trained flow.
+    Args:
+        name: That of the parameter.
+        flow: The flow, with its first weights.
+
+    Returns:
+        The flow with the parameter's weights. After SVI, `with_weights(flow, params[name])` gives
+        it too.
+
+    Example:
+        >>> with numpyro.handlers.trace() as sites:
+        ...     flow = flows.param("weights", flows.ElementwiseAffine(2))
+        >>> [w.shape for w in sites["weights"]["value"]]
+        [(2,), (2,)]
     """
     return with_weights(flow, numpyro.param(name, weights_of(flow)))
 
@@ -86,6 +131,14 @@ def save(path: storage.PathLike, flow: Transform | str) -> None:
     Args:
         path: Where to write.
         flow: A transform or its registered name. It must hold no function.
+
+    Raises:
+        ReparamError: If it is no transform, or holds a function.
+
+    Example:
+        >>> flows.save("swap.npz", flows.Permutation([1, 0]))
+        >>> flows.load("swap.npz") == flows.Permutation([1, 0])
+        True
     """
     flow = Stack(flow) if isinstance(flow, str) else flow
     if not isinstance(flow, Transform):
@@ -94,7 +147,22 @@ def save(path: storage.PathLike, flow: Transform | str) -> None:
 
 
 def load(path: storage.PathLike) -> Transform:
-    """Read a flow that `save` wrote."""
+    """Read a flow that `save` wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The flow or the transform.
+
+    Raises:
+        ReparamError: If the file is damaged, is of a newer format, or holds a tuned model.
+
+    Example:
+        >>> flows.save("swap.npz", flows.Permutation([1, 0]))
+        >>> print(flows.load("swap.npz")(jnp.array([1.0, 2.0])))
+        [2. 1.]
+    """
     if not isinstance(content := storage.read(path), Transform):
         raise ReparamError(f"{path} holds a tuned model. Use reparam.load(path, model).")
     return content

@@ -13,7 +13,18 @@ from reparam.pytree import Array, static
 
 
 class Permutation(Layer, tag="Permutation"):
-    """y = x[order]."""
+    """y = x[order].
+
+    Args:
+        order: Each index from 0 up, once.
+
+    Raises:
+        ReparamError: If `order` is no permutation.
+
+    Example:
+        >>> print(flows.Permutation([2, 0, 1])(jnp.array([10.0, 20.0, 30.0])))
+        [30. 10. 20.]
+    """
 
     order: tuple[int, ...] = static()
 
@@ -31,7 +42,20 @@ class Permutation(Layer, tag="Permutation"):
 
 
 class Householder(Layer, tag="Householder"):
-    """A rotation, as pairs of reflections. The two of a pair start equal, and so cancel."""
+    """A rotation, as pairs of reflections. The two of a pair start equal, and so cancel.
+
+    Args:
+        key: A JAX key, for the planes of reflection.
+        dim: The length of the vectors.
+        pairs: The number of pairs.
+
+    Raises:
+        ReparamError: If a count is not a positive whole number.
+
+    Example:
+        >>> print(f"{jnp.linalg.norm(flows.Householder(key, 2)(jnp.array([3.0, 4.0]))):.2f}")
+        5.00
+    """
 
     normals: Array
 
@@ -55,7 +79,20 @@ class Householder(Layer, tag="Householder"):
 
 
 class RadialRotation(Layer, tag="RadialRotation"):
-    """Turns each pair of neighbouring elements by `angle + twist * log(1 + radius^2)`."""
+    """Turns each pair of neighbouring elements by `angle + twist * log(1 + radius^2)`.
+
+    Args:
+        dim: The length of the vectors. An odd one's last element stays as it is.
+        angle: The first value of the turn at the origin, in radians.
+        twist: The first value of its growth with the radius.
+
+    Raises:
+        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+
+    Example:
+        >>> print(flows.RadialRotation(twist=1.5).forward_and_log_det(jnp.ones(2))[1])
+        0.0
+    """
 
     angle: Array
     twist: Array

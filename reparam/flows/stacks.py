@@ -87,15 +87,66 @@ def _coupling_shift(dim: int) -> int:
 
 
 def coupling_flow(key: Array, dim: int, *, layers: int = 6, **options: Any) -> Stack:
-    """An `ElementwiseAffine` and `layers` of `AffineCoupling`, which takes the `options`."""
+    """An `ElementwiseAffine`, and coupling layers that take the elements in turn.
+
+    Args:
+        key: A JAX key.
+        dim: The length of the vectors.
+        layers: The number of coupling layers.
+        options: Those of `AffineCoupling`.
+
+    Returns:
+        A `Stack` that starts at the identity, up to the order of the elements.
+
+    Raises:
+        ReparamError: If a count is not a positive whole number.
+
+    Example:
+        >>> print(flows.coupling_flow(key, 4, layers=2).forward_and_log_det(jnp.ones(4))[1] == 0)
+        True
+    """
     return _flow(key, dim, layers, AffineCoupling, _coupling_shift(dim), options)
 
 
 def spline_flow(key: Array, dim: int, *, layers: int = 6, **options: Any) -> Stack:
-    """An `ElementwiseAffine` and `layers` of `SplineCoupling`, which takes the `options`."""
+    """An `ElementwiseAffine`, and spline couplings that take the elements in turn.
+
+    Args:
+        key: A JAX key.
+        dim: The length of the vectors.
+        layers: The number of coupling layers.
+        options: Those of `SplineCoupling`.
+
+    Returns:
+        A `Stack` that starts at the identity, up to the order of the elements.
+
+    Raises:
+        ReparamError: If a count is not a positive whole number.
+
+    Example:
+        >>> flows.spline_flow(key, 3, layers=2, bins=4)(jnp.ones((5, 3))).shape
+        (5, 3)
+    """
     return _flow(key, dim, layers, SplineCoupling, _coupling_shift(dim), options)
 
 
 def autoregressive_flow(key: Array, dim: int, *, layers: int = 4, **options: Any) -> Stack:
-    """An `ElementwiseAffine` and `layers` of `MaskedAutoregressive`, which takes the `options`."""
+    """An `ElementwiseAffine`, and masked autoregressive layers.
+
+    Args:
+        key: A JAX key.
+        dim: The length of the vectors.
+        layers: The number of autoregressive layers.
+        options: Those of `MaskedAutoregressive`.
+
+    Returns:
+        A `Stack` that starts at the identity, up to the order of the elements.
+
+    Raises:
+        ReparamError: If a count is not a positive whole number.
+
+    Example:
+        >>> flows.autoregressive_flow(key, 3, layers=2, fast="inverse").inv(jnp.ones((5, 3))).shape
+        (5, 3)
+    """
     return _flow(key, dim, layers, MaskedAutoregressive, None, options)

@@ -23,9 +23,17 @@ from reparam.transforms.stack import Stack
 
 
 class Fit(NamedTuple):
-    """The flow with the best held-out loss, and the losses by epoch.
+    """The result of `fit` or `fit_fisher`.
 
-    `held_out_losses[0]` is that of the starting weights.
+    Attributes:
+        flow: The flow with the best held-out loss.
+        train_losses: The loss on the training rows, by epoch.
+        held_out_losses: That on the other rows. The first is that of the starting weights.
+
+    Example:
+        >>> data = np.random.default_rng(0).normal(50, 2, (500, 1))
+        >>> flows.fit(key, flows.ElementwiseAffine(1), data, max_epochs=5).distribution.event_shape
+        (1,)
     """
 
     flow: Stack
@@ -183,8 +191,9 @@ def _train(
 
 
 def fit(key: Array, flow: Transform, data: Array, **options: Any) -> Fit:
-    """Train `flow` by maximum likelihood. Steps shrink when progress stalls, and after a NaN
-    training resumes from the best weights.
+    """Train `flow` by maximum likelihood.
+
+    Steps shrink when progress stalls, and after a NaN training resumes from the best weights.
 
     Args:
         key: Shuffles the rows.
@@ -193,13 +202,46 @@ def fit(key: Array, flow: Transform, data: Array, **options: Any) -> Fit:
         options: `learning_rate` (3e-3, or an optax schedule, for Adam) or an optax `optimizer`,
             `batch_size` (128), `max_epochs` (300), `patience` (20), the `held_out` fraction (0.1)
             and `progress_bar`.
+
+    Returns:
+        A `Fit`.
+
+    Raises:
+        ReparamError: If a row has the wrong length, is not finite or is outside the flow's domain,
+            or if the held-out loss is never finite.
+
+    Example:
+        >>> data = np.random.default_rng(0).normal(50, 2, (500, 1))
+        >>> fit = flows.fit(key, flows.ElementwiseAffine(1), data, max_epochs=5)
+        >>> print(f"{fit.flow.inv(jnp.zeros(1))[0]:.0f}")
+        50
     """
     stack = Stack(flow)
     return _train(key, stack, negative_log_likelihood, _checked(stack, data=data), **options)
 
 
 def fit_fisher(key: Array, flow: Transform, draws: Array, scores: Array, **options: Any) -> Fit:
-    """Train `flow` on draws and the gradients of their log density, with the options of `fit`."""
+    """Train `flow` to the least Fisher divergence from a standard normal.
+
+    Args:
+        key: Shuffles the rows.
+        flow: The flow to start from.
+        draws: One row for each draw.
+        scores: The gradient of the log density at each.
+        options: Those of `fit`.
+
+    Returns:
+        A `Fit`.
+
+    Raises:
+        ReparamError: As `fit` does, and if `draws` and `scores` differ in length.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(50, 2, (500, 1))
+        >>> fit = flows.fit_fisher(key, flows.ElementwiseAffine(1), x, (50 - x) / 4, max_epochs=5)
+        >>> print(f"{fit.flow.inv(jnp.ones(1))[0]:.0f}")
+        52
+    """
     stack = Stack(flow)
     arrays = _checked(stack, draws=draws, scores=scores)
     return _train(key, stack, log_fisher_divergence, arrays, **options)

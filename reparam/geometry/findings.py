@@ -16,7 +16,7 @@ from reparam.transport.coordinates import Scores
 class Finding(NamedTuple):
     """One cause of poor sampling.
 
-    Args:
+    Attributes:
         kind: "funnel", "ridge", "heavy_tails", "boundary", "modes", "improper" or "jacobian".
         sites: The site at fault, and then those that it acts with.
         message: The cause and its evidence, in plain words.

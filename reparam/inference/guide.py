@@ -55,6 +55,19 @@ class AutoFlow(AutoGuide):
         init_scale: Its first spread, in unconstrained units.
         tuned: This model from `tune` or `load`. The guide then keeps its coordinates, with any
             joint Gaussian block, and starts as a standard normal in them.
+
+    Raises:
+        ReparamError: If the model has a discrete latent or a latent in a subsampled plate, or if
+            `tuned` or the params are of another model.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("x", dist.Normal(1, 0.1))
+        >>> guide = reparam.AutoFlow(model)
+        >>> loss = numpyro.infer.Trace_ELBO(8)
+        >>> svi = numpyro.infer.SVI(model, guide, numpyro.optim.Adam(0.003), loss)
+        >>> print(f"{guide.median(svi.run(key, 1000, progress_bar=False).params)['x']:.1f}")
+        1.0
     """
 
     def __init__(
@@ -178,6 +191,12 @@ class AutoFlow(AutoGuide):
             params: From the result of SVI.
             args: The model's positional arguments, if this guide object has not yet been run.
             kwargs: Likewise, its keyword arguments.
+
+        Returns:
+            An ordinary NumPyro model, which is exact however good the guide is.
+
+        Raises:
+            ReparamError: If the params are not from training this guide.
         """
         if f"{self.prefix}_weights" not in params:
             raise ReparamError(
@@ -205,6 +224,9 @@ class AutoFlow(AutoGuide):
             args: The model's positional arguments, if they are not those of the guide's first run.
             sample_shape: The shape of the draws.
             kwargs: Likewise, the model's keyword arguments.
+
+        Returns:
+            A dict of draws by site.
         """
         require_key(rng_key)
         model = self.reparameterize(params, *args, **kwargs)
@@ -221,7 +243,15 @@ class AutoFlow(AutoGuide):
         }
 
     def quantiles(self, params: dict[str, Any], quantiles: Array) -> dict[str, Array]:
-        """Each element's quantiles, estimated from 4,000 draws."""
+        """Each element's quantiles, estimated from 4,000 draws.
+
+        Args:
+            params: From the result of SVI.
+            quantiles: Probabilities.
+
+        Returns:
+            A dict by site, with the quantiles along the first axis.
+        """
         draws = self.sample_posterior(jax.random.key(0), params, sample_shape=(4000,))
         return {
             name: jnp.quantile(value, jnp.asarray(quantiles), axis=0)
@@ -229,5 +259,12 @@ class AutoFlow(AutoGuide):
         }
 
     def median(self, params: dict[str, Any]) -> dict[str, Array]:
-        """Each element's median, estimated from 4,000 draws."""
+        """Each element's median, estimated from 4,000 draws.
+
+        Args:
+            params: From the result of SVI.
+
+        Returns:
+            A dict by site.
+        """
         return self.quantiles(params, 0.5)

@@ -134,6 +134,18 @@ class NUTS(MCMCKernel):
 
     Attributes:
         tuned: After a run, the tuned model, with its `report` and `save`.
+
+    Raises:
+        ReparamError: For an option that it does not have. When a run starts, also for any model
+            that `nuts` refuses, or data that `jit` or `vmap` is tracing.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("x", dist.Normal(3, 0.1))
+        >>> mcmc = numpyro.infer.MCMC(reparam.NUTS(model), num_warmup=200, num_samples=1000)
+        >>> mcmc.run(key)
+        >>> print(f"{mcmc.get_samples()['x'].mean():.1f}")
+        3.0
     """
 
     sample_field, default_fields = "z", ("z", "diverging")

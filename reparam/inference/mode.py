@@ -50,12 +50,24 @@ def find_map(
     Args:
         rng_key: A JAX key, for the starting points.
         model: A NumPyro model.
-        space: "model" gives the mode of the original sites, whatever is registered.
-            "coordinates" gives the mode of the new sites, and returns the originals too.
+        space: "model" gives the mode of the original sites, whatever is registered. "coordinates"
+            gives the mode of the new sites, and returns the originals too.
         num_starts: The number of starting points.
         init_strategy: Where they are, as in `nuts`.
         model_args: The model's positional arguments.
         model_kwargs: Its keyword arguments.
+
+    Returns:
+        A dict of values by site.
+
+    Raises:
+        ReparamError: If the density has no mode, as in a centered hierarchy, or for any model that
+            `nuts` refuses.
+
+    Example:
+        >>> mode = reparam.find_map(key, lambda: numpyro.sample("x", dist.Gamma(3, 2)))
+        >>> print(f"{mode['x']:.2f}")
+        1.00
     """
     from scipy.optimize import minimize
 

@@ -122,7 +122,16 @@ def nuts(
         `warmup_gradients` and `interrupted`. An unhealthy or interrupted run also warns.
 
     Raises:
-        ReparamError: If a registered map fails at the draws. They are then in its `.tree`.
+        ReparamError: Before any sampling, for invalid data, `coords` or `dims`, a subsampled plate,
+            a discrete latent that cannot be summed out, or no valid start. Afterwards, if a
+            registered map fails at the draws, which are then in its `tree`.
+
+    Example:
+        >>> def model(y):
+        ...     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Gamma(3, 2))), obs=y)
+        >>> tree = reparam.nuts(key, model, model_args=(np.array([4, 5]),))
+        >>> print(tree.attrs["healthy"], f"{tree.posterior['rate'].values.mean():.1f}")  # 12 / 4
+        1 3.0
     """
     require_key(rng_key)
     limit = _length_limit(num_samples, min_ess, max_samples)

@@ -182,6 +182,17 @@ def predict(
     Returns:
         A copy of `tree` with `posterior_predictive`. That holds the observed sites, the latents
         that were drawn afresh, and the deterministic sites that differ from the posterior's.
+
+    Raises:
+        ReparamError: If there is nothing to simulate, a latent's shape has changed and it is not in
+            `resample`, or an improper prior would have to be drawn.
+
+    Example:
+        >>> def model(y):
+        ...     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Gamma(3, 2))), obs=y)
+        >>> tree = reparam.predict(key, model, model_args=(np.array([4, 5]),))
+        >>> tree["prior_predictive"]["y"].shape
+        (1, 1000, 2)
     """
     import xarray
 

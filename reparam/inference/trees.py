@@ -105,9 +105,21 @@ def to_arviz(
         pointwise: Whether to store `log_likelihood` and `log_prior`. By default each is stored
             unless it would hold over 2^25 numbers.
 
+    Returns:
+        A `DataTree`, with `log_likelihood`, `log_prior`, the data and the sampler's statistics as
+        well.
+
     Raises:
         ReparamError: If a registered map fails at the draws, which are then in its `.tree`. Or if
             NumPyro has reported a site's draws with a bound that it left frozen.
+
+    Example:
+        >>> model = reparam.apply(lambda: numpyro.sample("x", dist.Gamma(3, 2)), {"x": "log"})
+        >>> mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=200, num_samples=200)
+        >>> mcmc.run(key)
+        >>> tree = reparam.to_arviz(mcmc)
+        >>> list(tree["posterior"]), list(tree["coordinates"])
+        (['x'], ['x_log'])
     """
     if isinstance(result, MCMC):
         target = target_of(result, model)

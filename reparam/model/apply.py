@@ -103,6 +103,21 @@ def apply(
             sites to a `Joint`.
         jacobian: `False`, or `{site: False}`, drops the correction, which gives a wrong posterior
             on purpose.
+
+    Returns:
+        An ordinary NumPyro model. Each registered site is deterministic in it, and a new site is
+        sampled in its place.
+
+    Raises:
+        ReparamError: If the spec has an unknown transform. When the model runs, also if the spec
+            names no site of it, or a transform does not suit a support or cannot be exact.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("tau", dist.Gamma(3, 2))
+        >>> sampled = reparam.apply(model, {"tau": "precision_to_scale"})
+        >>> sorted(numpyro.infer.Predictive(sampled, num_samples=1)(key))
+        ['tau', 'tau_scale']
     """
     if model is not None and not callable(model):
         raise ReparamError(

@@ -34,7 +34,13 @@ class Line(NamedTuple):
 
 @dataclass(repr=False)
 class Explanation(Report):
-    """Every layer of every transform in a model, at one point."""
+    """Every layer of every transform in a model, at one point.
+
+    Attributes:
+        lines: For each layer, its `site`, `new_site`, `transform`, `support`, `new_support`, its
+            term `log_det`, which is `log|det dx/dy|`, and whether that is `included`.
+        left_alone: The registered sites that are observed or pinned.
+    """
 
     lines: list[Line]
     left_alone: list[str]
@@ -117,8 +123,24 @@ def explain(
 ) -> Explanation:
     """Tabulate each site's transform, its supports, and each layer's log-determinant.
 
-    `model` comes from `apply` or `tune`, or is a plain one with a `spec`. The terms are taken at
-    `values`; sites that it leaves out are at a fixed, safe point.
+    Args:
+        model: One from `apply` or `tune`, or a plain one to go with a `spec`.
+        spec: As in `apply`.
+        values: Where to take the terms, by site. Other sites are at a fixed, safe point.
+        model_args: The model's positional arguments.
+        model_kwargs: Its keyword arguments.
+
+    Returns:
+        An `Explanation`, which prints as a table.
+
+    Raises:
+        ReparamError: If the model has no transforms, or `values` names no site of it.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("tau", dist.Gamma(3, 2))
+        >>> print(f"{reparam.explain(model, {'tau': 'log'}, values={'tau': 2.0}).total:.3f}")
+        0.693
     """
     call = Call.of(model if spec is None else apply(model, spec), model_args, model_kwargs)
     if not isinstance(call.model, Applied | OneSiteModel):

@@ -31,6 +31,23 @@ def init_to_value(site: Message | None = None, values: dict[str, Array] | None =
     """An init strategy that starts at `values`, given under original or new site names.
 
     Other sites start as with `init_to_uniform`.
+
+    Args:
+        site: NumPyro passes this. Leave it out.
+        values: The starting values, by site.
+
+    Returns:
+        A strategy for `init_strategy=` or `init_loc_fn=`.
+
+    Raises:
+        ReparamError: When the model runs, if a value has the wrong shape or is outside its support.
+
+    Example:
+        >>> model = reparam.apply(lambda: numpyro.sample("x", dist.Gamma(3, 2)), {"x": "log"})
+        >>> start = reparam.init_to_value(values={"x": 1.0})
+        >>> first, *_ = numpyro.infer.util.initialize_model(key, model, init_strategy=start)
+        >>> print(first.z["x_log"])
+        0.0
     """
     values = values or {}
     if site is None:

@@ -18,7 +18,24 @@ def _image_label(transform: Any) -> str:
 def equal_areas(
     distribution: Distribution, transform: Any, between: tuple[float, float] = (0.6, 0.8)
 ) -> Any:
-    """The same probability, `between` two quantiles, shaded before and after a monotone map."""
+    """Shade the same probability before and after a monotone map.
+
+    Args:
+        distribution: A scalar distribution with a CDF.
+        transform: A name, a transform or a list of them.
+        between: The two quantiles of x that bound the shaded band.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If the distribution is not scalar, or the map is not one-to-one on its
+            support.
+
+    Example:
+        >>> plots.equal_areas(dist.Normal(), "exp", (0.5, 0.8)).axes[2].get_title()
+        'shaded area 0.300'
+    """
     curve = trace_density(distribution, transform)
     ends = np.interp(between, curve.probability, curve.x)
     x = np.linspace(ends[0], ends[1], 200)
@@ -51,9 +68,22 @@ def equal_areas(
 
 
 def coordinates(distribution: Distribution, transforms: Mapping[str, Any]) -> Any:
-    """One distribution in each named coordinate, beside the curve that leaves out the Jacobian.
+    """Draw one distribution in several coordinates, beside the curves with no Jacobian.
 
-    A transform of None stands for the distribution's own coordinate.
+    Args:
+        distribution: A scalar distribution with a CDF.
+        transforms: A transform for each panel's label. None stands for the distribution's own
+            coordinate.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If the distribution is not scalar, or a map is not one-to-one on its support.
+
+    Example:
+        >>> len(plots.coordinates(dist.Gamma(3, 2), {"x": None, "log x": "log"}).axes)
+        2
     """
     figure, axes = panels(len(transforms))
     for axis, (name, transform) in zip(axes, transforms.items()):
@@ -66,7 +96,22 @@ def coordinates(distribution: Distribution, transforms: Mapping[str, Any]) -> An
 
 
 def flat_priors(transforms: Mapping[str, Any], limits: tuple[float, float]) -> Any:
-    """What a flat prior in each named coordinate, for x within `limits`, says in the others."""
+    """Draw what a flat prior in each coordinate says in the others.
+
+    Args:
+        transforms: A transform of x for each label. None stands for x itself.
+        limits: The range of x on which each prior is flat.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If a map is not one-to-one within the limits.
+
+    Example:
+        >>> len(plots.flat_priors({"scale": None, "log scale": "log"}, (0.1, 10)).axes)
+        2
+    """
     stacks = {
         name: Stack(Affine() if transform is None else transform)
         for name, transform in transforms.items()
@@ -87,7 +132,23 @@ def flat_priors(transforms: Mapping[str, Any], limits: tuple[float, float]) -> A
 
 
 def mode_and_median(distribution: Distribution, transform: Any) -> Any:
-    """Where the mode of each coordinate, and the median, lie in both."""
+    """Mark the mode of each coordinate, and the median, in both.
+
+    Args:
+        distribution: A scalar distribution with a CDF.
+        transform: A name, a transform or a list of them.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If the distribution is not scalar, or the map is not one-to-one on its
+            support.
+
+    Example:
+        >>> len(plots.mode_and_median(dist.Gamma(3, 2), "log").axes)
+        2
+    """
     curve = trace_density(distribution, transform)
     marks = (
         ("mode of x", np.argmax(curve.density_x), ORANGE, "--"),

@@ -17,6 +17,24 @@ class WarpExplorer:
     """A slider morphs `transform` in from the identity, and dragging moves the probe.
 
     Keep a reference to it, and call `matplotlib.pyplot.show()`.
+
+    Args:
+        transform: A map of the plane.
+        point: Where the square starts.
+        side: The length of its side.
+        limits: The range of the grid, on both axes.
+
+    Attributes:
+        figure: The matplotlib figure.
+
+    Raises:
+        ReparamError: If the transform does not take vectors of 2.
+
+    Example:
+        >>> explorer = plots.WarpExplorer(reparam.Affine(0, [-1.0, 1.0]))
+        >>> explorer.slider.set_val(0.5)
+        >>> abs(explorer.patch.determinant)
+        0.0
     """
 
     def __init__(

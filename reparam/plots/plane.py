@@ -1,6 +1,6 @@
-"""Determinants, warps and draws in the plane."""
+"""Determinants and warps in the plane."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Polygon
 
 from reparam.densities.geometry import Patch, Warp, ledger_on_grid, time_determinants
-from reparam.plots.style import BLUE, ORANGE, as_text, legend_below, panels
+from reparam.errors import require_counts
+from reparam.plots.style import BLUE, ORANGE, as_text, panels
 
 
 def grid_lines(limits: tuple[float, float]) -> np.ndarray:
@@ -37,7 +38,24 @@ def area(
     side: float = 0.3,
     limits: tuple[float, float] = (-2, 2),
 ) -> Any:
-    """A small square at `point` and its image, with the measured area beside |det J|."""
+    """Draw a small square and its image, with the measured area beside the determinant.
+
+    Args:
+        transform: A map of the plane.
+        point: The centre of the square.
+        side: The length of its side.
+        limits: The range of the grid, on both axes.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If the transform does not take vectors of 2.
+
+    Example:
+        >>> plots.area(reparam.Affine(0, [2.0, 3.0])).axes[1].get_title()
+        'area ratio 6.000, |det J| = 6.000'
+    """
     warp, lines = Warp(transform), grid_lines(limits)
     patch = warp.patch(point, side)
     figure, (before, after) = panels(2, width=4.2, height=5.0, sharex=True, sharey=True)
@@ -49,7 +67,22 @@ def area(
 
 
 def log_det_map(transform: Any, limits: tuple[float, float] = (-2, 2)) -> Any:
-    """log|det J| of each layer and of their sum, over the input plane, on one colour scale."""
+    """Colour the input plane by each layer's log-determinant, and by their sum.
+
+    Args:
+        transform: A map of the plane, usually a stack.
+        limits: The range of both axes.
+
+    Returns:
+        A matplotlib figure, whose panels share one colour scale.
+
+    Raises:
+        ReparamError: If the transform does not take vectors of 2.
+
+    Example:
+        >>> plots.log_det_map([reparam.Affine(0, 2.0), "exp"]).axes[2].get_title()
+        'sum'
+    """
     maps = [
         (f"{i}. {e.layer}", np.asarray(e.log_det))
         for i, e in enumerate(ledger_on_grid(transform, limits), 1)
@@ -77,7 +110,23 @@ def log_det_map(transform: Any, limits: tuple[float, float] = (-2, 2)) -> Any:
 
 
 def determinant_cost(sizes: Sequence[int] = (8, 32, 128, 512, 2048)) -> Any:
-    """The time, measured now, of a dense log-determinant and of a triangular one."""
+    """Time a dense log-determinant and a triangular one, and draw both.
+
+    Args:
+        sizes: The dimensions to time.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ReparamError: If a size is not a positive whole number.
+
+    Example:
+        >>> [line.get_label() for line in plots.determinant_cost((4, 16)).axes[0].lines]
+        ['dense', 'triangular']
+    """
+    for size in sizes:
+        require_counts(size=size)
     figure, (axis,) = panels(1, width=6, height=3.8)
     for (name, seconds), color, style in zip(
         time_determinants(sizes).items(), (ORANGE, BLUE), ("o--", "s-")
@@ -85,19 +134,4 @@ def determinant_cost(sizes: Sequence[int] = (8, 32, 128, 512, 2048)) -> Any:
         axis.loglog(sizes, seconds, style, color=color, label=name)
     axis.set(xlabel="dimension", ylabel="seconds per log-determinant")
     axis.legend(frameon=False)
-    return figure
-
-
-def draws(trees: Mapping[str, Any], x: str, y: str) -> Any:
-    """The first element of two sites in each named `DataTree`, with divergent draws marked."""
-    figure, axes = panels(len(trees), height=3.8, sharex=True, sharey=True)
-    for axis, (name, tree) in zip(axes, trees.items()):
-        diverging = tree["sample_stats"]["diverging"].values.ravel()
-        a, b = (tree["posterior"][site].values.reshape(len(diverging), -1)[:, 0] for site in (x, y))
-        axis.scatter(a, b, s=4, color=BLUE, alpha=0.4, linewidths=0, label="draw")
-        axis.scatter(a[diverging], b[diverging], s=18, color=ORANGE, marker="x", label="divergent")
-        axis.set(title=as_text(f"{name}: {diverging.sum()} divergent"), xlabel=as_text(x))
-    reach = np.quantile(a, [0.01, 0.99])
-    axes[0].set(ylabel=as_text(y), xlim=reach)
-    legend_below(figure, axes[0])
     return figure

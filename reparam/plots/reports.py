@@ -1,4 +1,4 @@
-"""The figures of the reports, built on ArviZ. They draw only what a report holds."""
+"""The figures of the reports. They draw only what a report holds."""
 
 from typing import Any
 
@@ -62,15 +62,26 @@ def overlay(runs: dict[str, dict[str, np.ndarray]], title: str) -> Any:
     return figure
 
 
-def rank_ecdf(uniforms: dict[str, np.ndarray], title: str) -> Any:
-    """The distance of each quantity's rank ECDF from the uniform one."""
-    from arviz_plots import plot_ecdf_pit
-
-    collection = plot_ecdf_pit(_tree("prior_sbc", uniforms), **_layout(len(uniforms)))
-    figure, axes = _finish(collection, uniforms, title)
-    for axis in axes:
-        axis.set(xlabel="rank of the true value", ylabel="ECDF minus uniform")
-        axis.set_ylim(1.15 * np.array(axis.get_ylim()))
+def rank_ecdf(
+    gaps: dict[str, np.ndarray],
+    at: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    label: str,
+    title: str,
+) -> Any:
+    """Each quantity's rank ECDF minus the uniform CDF, over a band from `low` to `high`."""
+    figure, axes = panels(len(gaps), width=max(6.5 / len(gaps), 4.2), height=3.7, columns=2)
+    for axis, (name, gap) in zip(axes, gaps.items()):
+        axis.fill_between(at, low, high, color=GREY, alpha=0.25, linewidth=0, label=label)
+        axis.plot(at, gap, color=BLUE, label="this model")
+        axis.set(
+            title=as_text(name),
+            xlabel="rank of the true value, as a share of the draws",
+            ylabel="ECDF minus uniform",
+        )
+    figure.suptitle(title)
+    legend_below(figure, axes[0])
     return figure
 
 

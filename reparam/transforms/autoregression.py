@@ -84,8 +84,15 @@ class PartialAutocorrelation(Transform, tag="PartialAutocorrelation"):
     Only stationary coefficients have these, so a prior on all real vectors is truncated to them.
 
     Args:
-        truncate: Says that this is intended, which silences the warning.
         name: That of the new site.
+        truncate: Says that this is intended, which silences the warning.
+
+    Raises:
+        ReparamError: If the site is neither real nor stationary, or this is not first in its stack.
+
+    Example:
+        >>> print(reparam.PartialAutocorrelation()(jnp.array([0.25, 0.5])).round(2))
+        [0.5 0.5]
     """
 
     truncate: bool = static(default=False, kw_only=True)

@@ -40,8 +40,27 @@ class Entry(NamedTuple):
 class Transform(Frozen, transforms.Transform, ABC):
     """A bijection from a model's value to the sampler's coordinate.
 
-    A subclass declares its parameters as dataclass fields and writes the two fused methods.
-    Their log-determinants are summed over `domain.event_dim` dimensions and no others.
+    `t(x)` maps forward and `t.inv(y)` maps back. Transforms are immutable pytrees and NumPyro
+    transforms, and are equal if their parameters are.
+
+    A subclass declares its parameters as dataclass fields and writes the two fused methods. Their
+    log-determinants are summed over `domain.event_dim` dimensions and no others.
+
+    Args:
+        name: That of the new site. By default it is the site's own, with the class's `suffix`.
+
+    Raises:
+        ReparamError: At a subclass's first use, if `check_transform` finds a fault in it.
+
+    Example:
+        >>> class Halve(reparam.Transform):
+        ...     def forward_and_log_det(self, x):
+        ...         return x / 2, jnp.full_like(x, -jnp.log(2))
+        ...     def inverse_and_log_det(self, y):
+        ...         return 2 * y, jnp.full_like(y, jnp.log(2))
+        >>> reparam.check_transform(Halve())
+        >>> print(Halve().inv(3.0))
+        6.0
     """
 
     name: str | None = static(default=None, kw_only=True)
@@ -65,11 +84,25 @@ class Transform(Frozen, transforms.Transform, ABC):
 
     @abstractmethod
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
-        """The coordinate `y`, and log|det dy/dx|."""
+        """Map a value to its coordinate.
+
+        Args:
+            x: The model's value, with any batch axes in front.
+
+        Returns:
+            The coordinate `y`, and `log|det dy/dx|`.
+        """
 
     @abstractmethod
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
-        """The value `x`, and log|det dx/dy|."""
+        """Map a coordinate back to its value.
+
+        Args:
+            y: The coordinate, with any batch axes in front.
+
+        Returns:
+            The value `x`, and `log|det dx/dy|`.
+        """
 
     def __call__(self, x: Array) -> Array:
         return self.forward_and_log_det(as_float(x))[0]
@@ -99,7 +132,15 @@ class Transform(Frozen, transforms.Transform, ABC):
         return self.label
 
     def ledger(self, x: Array) -> list[Entry]:
-        """Each layer's output and log-determinant at `x`. The log-determinants add."""
+        """The log-determinant, layer by layer.
+
+        Args:
+            x: The model's value.
+
+        Returns:
+            For each layer, its name as `layer`, its output as `value`, and its `log_det`. Those
+            add.
+        """
         return [Entry(self.label, *self.forward_and_log_det(as_float(x)))]
 
     def specialize(self, site: Site) -> "Transform":

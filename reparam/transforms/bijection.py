@@ -36,10 +36,19 @@ class Bijection(Transform):
         forward: From the model's value to the coordinate, written with `jax.numpy`.
         inverse: The way back. Leave it out of a monotone elementwise map, and it is solved for.
         domain: With a scalar constraint the map is elementwise, and costs O(n). With
-            `constraints.real_vector`, `simplex` or the like, the functions get one event at a
-            time. By default it is the site's support.
+            `constraints.real_vector`, `simplex` or the like, the functions get one event at a time.
+            By default it is the site's support.
         codomain: The image of `domain`. That of an elementwise map is found if it is left out.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If a map of vectors has no inverse. At first use, also if the two functions do
+            not undo each other, or the supports are not each other's image.
+
+    Example:
+        >>> cube = reparam.Bijection(lambda x: x + x**3)
+        >>> print(f"{cube.inv(10.0):.3f} {jnp.exp(cube.forward_and_log_det(2.0)[1]):.1f}")
+        2.000 13.0
     """
 
     source: Constraint | None

@@ -172,6 +172,15 @@ def check_transform(
         transform: A name, a transform or a list of them.
         support: Where to test it, at seeded points. By default, on its domain.
         shape: That of the values. By default each axis has 3 elements.
+
+    Raises:
+        ReparamError: If a round trip, a support, a dimension or the log-determinant is wrong.
+
+    Example:
+        >>> reparam.check_transform(reparam.Bijection(jnp.arcsinh, jnp.sinh))
+        >>> reparam.check_transform(reparam.Bijection(jnp.arcsinh, jnp.tanh))
+        Traceback (most recent call last):
+        reparam.errors.ReparamError: ...
     """
     stack = Stack(transform)
     if any(isinstance(layer, Circular) for layer in stack.layers):

@@ -20,6 +20,13 @@ class BoxCox(Transform, tag="BoxCox"):
     Args:
         power: A number or an array, which may depend on latents.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If the power is not finite, or the site can be negative.
+
+    Example:
+        >>> print(f"{reparam.BoxCox(0.5)(9.0):.2f}")
+        4.00
     """
 
     power: Array

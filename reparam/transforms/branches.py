@@ -17,8 +17,21 @@ from reparam.transforms.base import Site, Transform
 class Branches(Transform):
     """An elementwise map that is one-to-one on each of several intervals.
 
-    `branches` pairs each interval, as a constraint, with the inverse on it. `pushforward` sums
-    the density over the preimages.
+    `pushforward` sums the density over the preimages.
+
+    Args:
+        forward: The map.
+        branches: Pairs of an interval, as a constraint, and the inverse on it.
+
+    Raises:
+        ReparamError: If the intervals overlap or leave a gap, or it is given to `apply`.
+
+    Example:
+        >>> left = constraints.less_than(0.0), lambda y: -y / 2
+        >>> right = constraints.positive, lambda y: y
+        >>> fold = reparam.Branches(lambda x: jnp.maximum(-2 * x, x), [left, right])
+        >>> print(f"{jnp.exp(reparam.pushforward(dist.Uniform(-1, 1), fold).log_prob(0.5)):.2f}")
+        0.75
     """
 
     forward: Callable = static()
@@ -69,14 +82,32 @@ def _halves(left: Callable, right: Callable) -> list[tuple[Constraint, Callable]
 
 
 class Square(Branches):
-    """y = x ** 2 on the real line."""
+    """y = x ** 2 on the real line, for `pushforward`.
+
+    Raises:
+        ReparamError: If it is given to `apply`, since y does not tell the sign of x.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Normal(), reparam.Square())
+        >>> print(f"{law.log_prob(1.5):.3f} {dist.Chi2(1).log_prob(1.5):.3f}")
+        -1.872 -1.872
+    """
 
     def __init__(self) -> None:
         super().__init__(jnp.square, _halves(_negative_root, jnp.sqrt))
 
 
 class Abs(Branches):
-    """y = |x|."""
+    """y = abs(x), for `pushforward`.
+
+    Raises:
+        ReparamError: If it is given to `apply`, since y does not tell the sign of x.
+
+    Example:
+        >>> law = reparam.pushforward(dist.Normal(), reparam.Abs())
+        >>> print(f"{law.log_prob(1.0):.3f} {dist.HalfNormal().log_prob(1.0):.3f}")
+        -0.726 -0.726
+    """
 
     def __init__(self) -> None:
         super().__init__(jnp.abs, _halves(jnp.negative, jnp.positive))

@@ -40,6 +40,18 @@ class Circular(Transform, tag="Circular"):
     """An angle, or any value whose two bounds are the same point, in radians on the whole line.
 
     Its term in the log density is that of a window, which takes the place of a Jacobian.
+
+    Args:
+        name: That of the new site.
+        low: Where the circle starts. A site's own bounds take the place of both.
+        high: Where it ends, one turn later.
+
+    Raises:
+        ReparamError: If the site is no angle, and lacks two bounds.
+
+    Example:
+        >>> print(f"{reparam.Circular().inv(1 + 4 * np.pi):.2f}")
+        1.00
     """
 
     low: Array = field(default=-math.pi, kw_only=True)

@@ -19,8 +19,24 @@ class Joint(Record):
         forward: From the sites' values, as whole arrays, to a tuple of the new sites' values.
         inverse: The way back.
         names: Those of the new sites.
-        supports: One for each new site; together they must be the image of the sites' supports.
-            By default all are real.
+        supports: One for each new site; together they must be the image of the sites' supports. By
+            default all are real.
+
+    Raises:
+        ReparamError: If the names repeat or do not match the supports. At first use, also if the
+            two functions do not undo each other.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("a", dist.Normal())
+        ...     numpyro.sample("b", dist.Normal())
+        >>> rotate = reparam.Joint(
+        ...     lambda a, b: (a + b, a - b),
+        ...     lambda s, d: ((s + d) / 2, (s - d) / 2),
+        ...     names=("s", "d"),
+        ... )
+        >>> print(f"{reparam.explain(model, {('a', 'b'): rotate}).total:.3f}")  # log 1/2
+        -0.693
     """
 
     supports: tuple[Constraint, ...]

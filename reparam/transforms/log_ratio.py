@@ -51,7 +51,18 @@ class LogRatio(Transform):
 
 
 class AdditiveLogRatio(LogRatio, tag="AdditiveLogRatio"):
-    """y[i] = log(x[i] / x[-1]), for all parts but the last."""
+    """y[i] = log(x[i] / x[-1]), for all parts but the last.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that is no simplex.
+
+    Example:
+        >>> print(reparam.AdditiveLogRatio().inv(jnp.log(jnp.array([2.0, 1.0]))).round(2))
+        [0.5  0.25 0.25]
+    """
 
     suffix = "alr"
 
@@ -63,7 +74,18 @@ class AdditiveLogRatio(LogRatio, tag="AdditiveLogRatio"):
 
 
 class IsometricLogRatio(LogRatio, tag="IsometricLogRatio"):
-    """The centred logarithms, in the orthonormal basis of NumPyro's `ZeroSumTransform`."""
+    """The centred logarithms, in the orthonormal basis of NumPyro's `ZeroSumTransform`.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that is no simplex.
+
+    Example:
+        >>> print(reparam.IsometricLogRatio().inv(jnp.zeros(3)))
+        [0.25 0.25 0.25 0.25]
+    """
 
     suffix = "ilr"
 

@@ -33,6 +33,14 @@ class Linear(VectorTransform, tag="Linear"):
     Args:
         matrix: Square and invertible. Leading axes make a batch, and it may depend on latents.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If the matrix is not square, is singular, or does not fit the site's last
+            axis.
+
+    Example:
+        >>> print(reparam.Linear([[1.0, 1.0], [0.0, 2.0]])(jnp.array([3.0, 4.0])))
+        [7. 8.]
     """
 
     matrix: Array
@@ -72,7 +80,18 @@ class Linear(VectorTransform, tag="Linear"):
 
 
 class PrecisionToCovariance(Transform, tag="PrecisionToCovariance"):
-    """The inverse of a positive definite matrix, so it also takes a covariance to a precision."""
+    """The inverse of a positive definite matrix, so it also takes a covariance to a precision.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that is no positive definite matrix.
+
+    Example:
+        >>> print(reparam.PrecisionToCovariance()(4 * jnp.eye(2)).diagonal())
+        [0.25 0.25]
+    """
 
     suffix = "covariance"
     domain = codomain = constraints.positive_definite

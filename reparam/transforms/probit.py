@@ -48,6 +48,13 @@ class Probit(Logit, tag="Probit"):
         low: The lower bound. By default, the site's.
         high: The upper bound, likewise.
         name: That of the new site.
+
+    Raises:
+        ReparamError: If the site lacks two bounds, or reaches past the given ones.
+
+    Example:
+        >>> print(f"{reparam.Probit()(0.975):.2f}")
+        1.96
     """
 
     suffix = "probit"

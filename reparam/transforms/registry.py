@@ -14,7 +14,20 @@ _BUILT_IN: set[str] = set()
 
 
 def register(name: str, factory: Callable[[], Any]) -> None:
-    """Let `name` stand for `factory()`, which returns a transform or a list of them."""
+    """Let a name stand for a transform, in any spec.
+
+    Args:
+        name: The name. Registering it again replaces it.
+        factory: A function of no arguments, which returns a transform or a list of them.
+
+    Raises:
+        ReparamError: If the name is empty or built in, or the factory is no such function.
+
+    Example:
+        >>> reparam.register("cube_root", lambda: reparam.Power(1 / 3))
+        >>> print(f"{reparam.Stack('cube_root')(8.0):.1f}")
+        2.0
+    """
     if not isinstance(name, str) or not name:
         raise ReparamError(f"cannot register the name {name!r}. Use a string that is not empty.")
     if name in _BUILT_IN:
@@ -34,7 +47,15 @@ def register_built_in(**factories: Callable[[], Transform]) -> None:
 
 
 def registered() -> tuple[str, ...]:
-    """Every registered name, sorted."""
+    """List the names that a spec may use.
+
+    Returns:
+        The built-in names and your own, sorted.
+
+    Example:
+        >>> "logit" in reparam.registered()
+        True
+    """
     return tuple(sorted(_FACTORIES))
 
 

@@ -65,7 +65,18 @@ def show_parameters(*values: Array) -> str:
 
 
 class Log(Transform, tag="Log"):
-    """y = log x."""
+    """y = log x.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that can be negative.
+
+    Example:
+        >>> print(reparam.Log().inv(0.0))
+        1.0
+    """
 
     suffix = "log"
     sign = 1
@@ -91,7 +102,18 @@ class Log(Transform, tag="Log"):
 
 
 class Exp(Transform, tag="Exp"):
-    """y = exp x."""
+    """y = exp x.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site with mass where exp x overflows.
+
+    Example:
+        >>> print(reparam.Exp()(0.0))
+        1.0
+    """
 
     suffix = "exp"
     sign = 1
@@ -108,7 +130,20 @@ class Exp(Transform, tag="Exp"):
 
 
 class Logit(Transform, tag="Logit"):
-    """y = log((x - low) / (high - x)). The bounds are the site's unless they are given."""
+    """y = log((x - low) / (high - x)).
+
+    Args:
+        low: The lower bound. By default it is the site's, or 0 with no site.
+        high: The upper bound. By default it is the site's, or 1 with no site.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If the site lacks two bounds, or reaches past the given ones.
+
+    Example:
+        >>> print(reparam.Logit(2.0, 6.0).inv(0.0))
+        4.0
+    """
 
     low: Array = None
     high: Array = None
@@ -151,7 +186,18 @@ class Logit(Transform, tag="Logit"):
 
 
 class Softplus(Transform, tag="Softplus"):
-    """y = log(exp(x) - 1), so that x = softplus(y): like log near zero, and linear above."""
+    """y = log(exp(x) - 1), so that x = softplus(y): like log near zero, and linear above.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that can be negative.
+
+    Example:
+        >>> print(f"{reparam.Softplus().inv(0.0):.4f}")  # log 2
+        0.6931
+    """
 
     suffix = "softplus"
     sign = 1
@@ -205,7 +251,20 @@ class _LogAboveBound(Transform):
 
 
 class Affine(Transform, tag="Affine"):
-    """y = loc + scale * x. The scale may be negative, and both may depend on latents."""
+    """y = loc + scale * x.
+
+    Args:
+        loc: A number or an array, which may depend on latents.
+        scale: Likewise. It may be negative.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If a scale is zero or not finite.
+
+    Example:
+        >>> print(reparam.Affine(1, -2)(3.0))
+        -5.0
+    """
 
     loc: Array = 0.0
     scale: Array = 1.0
@@ -246,7 +305,19 @@ class Affine(Transform, tag="Affine"):
 
 
 class Power(Transform, tag="Power"):
-    """y = x ** exponent, for positive x."""
+    """y = x ** exponent, for positive x.
+
+    Args:
+        exponent: A number or an array, which may be negative.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If an exponent is zero, or the site can be negative.
+
+    Example:
+        >>> print(f"{reparam.Power(3)(2.0):.1f}")
+        8.0
+    """
 
     exponent: Array
     suffix = "power"
@@ -290,7 +361,18 @@ class Power(Transform, tag="Power"):
 
 
 class PrecisionToScale(Power, tag="PrecisionToScale"):
-    """y = x ** -1/2: a precision, sampled as a standard deviation."""
+    """y = x ** -1/2: a precision, sampled as a standard deviation.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that can be negative.
+
+    Example:
+        >>> print(f"{reparam.PrecisionToScale()(4.0):.2f}")
+        0.50
+    """
 
     suffix = "scale"
 
@@ -299,7 +381,18 @@ class PrecisionToScale(Power, tag="PrecisionToScale"):
 
 
 class VarianceToScale(Power, tag="VarianceToScale"):
-    """y = x ** 1/2: a variance, sampled as a standard deviation."""
+    """y = x ** 1/2: a variance, sampled as a standard deviation.
+
+    Args:
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that can be negative.
+
+    Example:
+        >>> print(f"{reparam.VarianceToScale()(9.0):.2f}")
+        3.00
+    """
 
     suffix = "scale"
 

@@ -14,9 +14,20 @@ from reparam.transforms.base import Entry, Transform, as_float, sum_last
 
 
 class Stack(Transform, tag="Stack"):
-    """Layers applied left to right: `Stack(["precision_to_scale", Log()])`.
+    """Layers applied from left to right. In a spec, a list means the same.
 
-    `event_dim` is the least number of the input's axes that log-determinants are summed over.
+    Args:
+        layers: Registered names, transforms, or lists of them.
+        event_dim: The least number of the input's axes that log-determinants are summed over.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If a name is not registered, or a layer is no transform.
+
+    Example:
+        >>> stack = reparam.Stack("precision_to_scale", "log")
+        >>> print(f"{stack(np.exp(4)):.2f}", stack.suffix)
+        -2.00 scale_log
     """
 
     layers: tuple[Transform, ...]

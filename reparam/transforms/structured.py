@@ -34,6 +34,17 @@ class StickBreaking(_Structured, tag="StickBreaking"):
     """The logit of each part's share of what the earlier parts of a simplex leave.
 
     They are shifted so that equal parts are at zero.
+
+    Args:
+        support: The set to map from. A site's own takes its place.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If it is applied to a site that is no simplex.
+
+    Example:
+        >>> print(reparam.StickBreaking().inv(jnp.zeros(3)).round(2))
+        [0.25 0.25 0.25 0.25]
     """
 
     support: Constraint = field(default_factory=lambda: constraints.simplex)
@@ -42,7 +53,19 @@ class StickBreaking(_Structured, tag="StickBreaking"):
 
 
 class Ordered(_Structured, tag="Ordered"):
-    """An ordered vector's first element and the log of each gap; if positive, of its logarithm."""
+    """An ordered vector's first element and the log of each gap; if positive, of its logarithm.
+
+    Args:
+        support: Ordered vectors, or positive ones. A site's own takes its place.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If the site is not declared to be ordered. This transform imposes no order.
+
+    Example:
+        >>> print(reparam.Ordered()(jnp.array([5.0, 6.0, 7.0])))
+        [5. 0. 0.]
+    """
 
     support: Constraint = field(default_factory=lambda: constraints.ordered_vector)
     suffix = "gaps"
@@ -51,7 +74,22 @@ class Ordered(_Structured, tag="Ordered"):
 
 
 class SumToZero(_Structured, tag="SumToZero"):
-    """A zero-sum array in an orthonormal basis, with one element fewer along each such axis."""
+    """A zero-sum array in an orthonormal basis, with one element fewer along each such axis.
+
+    Args:
+        support: The set to map from, which says how many axes sum to zero. A site's own takes its
+            place.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If the site is not declared to sum to zero. This transform imposes no
+            constraint.
+
+    Example:
+        >>> x = reparam.SumToZero().inv(jnp.array([3.0, 4.0]))
+        >>> print(x.shape, f"{abs(x.sum()):.3f} {jnp.linalg.norm(x):.3f}")
+        (3,) 0.000 5.000
+    """
 
     support: Constraint = field(default_factory=lambda: constraints.zero_sum(1))
     suffix = "contrasts"
@@ -62,6 +100,17 @@ class LogCholesky(_Structured, tag="LogCholesky"):
     """A Cholesky factor's entries below the diagonal, by row, and then its diagonal's logarithms.
 
     The site is a positive definite matrix, or the factor itself.
+
+    Args:
+        support: Positive definite matrices, or their factors. A site's own takes its place.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If the site is neither of these, as with a correlation matrix.
+
+    Example:
+        >>> print(reparam.LogCholesky()(jnp.array([[1.0, 2.0], [2.0, 5.0]])))
+        [2. 0. 0.]
     """
 
     support: Constraint = field(default_factory=lambda: constraints.positive_definite)

@@ -17,7 +17,20 @@ from reparam.transforms.scalar import Log, Logit, finite_exp
 
 
 class Unconstrain(Transform, tag="Unconstrain"):
-    """The coordinate that NumPyro's NUTS would use: log, logit, stick-breaking, and so on."""
+    """The coordinate that NumPyro's NUTS would use: log, logit, stick-breaking, and so on.
+
+    Args:
+        support: The set to map from. A site's own takes its place.
+        name: That of the new site.
+
+    Raises:
+        ReparamError: If no bijection reaches the support, as with a sphere.
+
+    Example:
+        >>> law = reparam.pushforward(dist.LKJCholesky(3), reparam.Unconstrain())
+        >>> law.event_shape
+        (3,)
+    """
 
     support: Constraint = field(default_factory=lambda: constraints.real)
     suffix = "unconstrained"

@@ -15,7 +15,16 @@ _MOST_CODE = 600
 
 
 class TuningReport(Record, Report, tag="TuningReport"):
-    """For each site, the choice and its reason. `misfit` is zero for a standard normal."""
+    """What tuning chose, and why.
+
+    Attributes:
+        choices: For each site, its name, the choice and the reason.
+        notes: What else happened, such as a restarted chain or a joint block.
+        misfit: The Fisher divergence that is left, per dimension. It is zero for a standard normal.
+        step_size: The one that was chosen for NUTS.
+        warmup_gradients: The model's gradients that tuning used.
+        centerings: The numbers behind `spec`, by site.
+    """
 
     choices: tuple[tuple[str, str, str], ...] = static()
     notes: tuple[str, ...] = static()

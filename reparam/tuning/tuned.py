@@ -23,14 +23,23 @@ class Tuning(Record, tag="Tuning"):
 
 
 class Tuned(Transported):
-    """An ordinary NumPyro model, in coordinates where its posterior is nearly standard normal."""
+    """An ordinary NumPyro model, in coordinates where its posterior is nearly standard normal.
+
+    Attributes:
+        model: The plain model.
+        report: A `TuningReport`.
+    """
 
     def __init__(self, model: Callable, tuning: Tuning) -> None:
         super().__init__(model, tuning.coordinates, tuning.name)
         self.tuning, self.report = tuning, tuning.report
 
     def save(self, path: storage.PathLike) -> None:
-        """Write the coordinates to a file that holds data and no code."""
+        """Write the coordinates to a file that holds data and no code.
+
+        Args:
+            path: Where to write. `reparam.load` reads it.
+        """
         storage.write(path, self.tuning)
 
     def __repr__(self) -> str:
@@ -63,6 +72,18 @@ def load(
         model_args: Its positional arguments. If it needs some and has none, its latent sites are
             checked when it is run.
         model_kwargs: Its keyword arguments.
+
+    Returns:
+        The tuned model, or the flow.
+
+    Raises:
+        ReparamError: If the file is damaged or of a newer format, or its latents are not the
+            model's.
+
+    Example:
+        >>> flows.save("log.npz", "log")
+        >>> print(reparam.load("log.npz")(1.0))
+        0.0
     """
     content = storage.read(path)
     if not isinstance(content, Tuning):

@@ -136,6 +136,16 @@ def tune(
 
     Returns:
         An ordinary NumPyro model, with a `report` of what was chosen and a `save` method.
+
+    Raises:
+        ReparamError: For any model that `nuts` refuses.
+
+    Example:
+        >>> def model():
+        ...     numpyro.sample("x", dist.Normal(3, 0.1))
+        >>> reparam.tune(key, model).save("tuned.npz")
+        >>> reparam.load("tuned.npz", model).report.misfit < 0.01
+        True
     """
     require_key(rng_key)
     require_counts(num_chains=num_chains)

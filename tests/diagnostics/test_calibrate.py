@@ -47,13 +47,14 @@ def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     report = calibrate(apply(counts, {"x": "log"}, jacobian=False), 500, num_replications=100)
     assert report.ok
     assert report.detectable_shift == pytest.approx(0.36, abs=0.01)
-    (axis,) = report.plot().axes
-    at, height = max((line.get_data() for line in axis.lines), key=lambda data: len(data[0]))
+    figure = report.plot()
+    (axis,) = figure.axes
+    at, height = axis.lines[0].get_data()
     assert axis.get_title() == "x"
-    ranks = report.uniforms["x"][:, None]
-    # The arviz-stats for Python 3.11 stretches the axis, so that the highest rank is at 1.
-    expected = np.array([(ranks <= top * at).mean(0) - at for top in (1, ranks.max())])
-    assert np.median(np.abs(height - expected), 1).min() < 0.005 < np.median(np.abs(height))
+    np.testing.assert_allclose(height, (report.uniforms["x"][:, None] <= at).mean(0) - at)
+    assert np.abs(height).max() < axis.collections[0].get_paths()[0].vertices[:, 1].max()
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert labels == ["99% envelope for a right model", "this model"]
 
 
 @pytest.mark.parametrize("jacobian", [True, False])

@@ -80,6 +80,27 @@ def test_draws_marks_the_divergent_ones():
     close(marked.get_offsets(), np.column_stack([x[x > 1], y[x > 1]]))
 
 
+def test_draws_shows_every_element_of_a_scoped_site():
+    rng = np.random.default_rng(0)
+    x, scale, w = rng.normal(size=(2, 50, 3)), rng.normal(size=(2, 50)), np.zeros((2, 50, 4))
+    posterior = {"a.b": x, "scale": scale, "w": w}
+    trees = {"run": from_dict({"posterior": posterior, "sample_stats": {"diverging": scale > 1}})}
+    (axis,) = plots.draws(trees, "a/b", "scale").axes
+    every, marked = (points.get_offsets() for points in axis.collections)
+    close(every, np.column_stack([x.reshape(100, 3).T.ravel(), np.tile(scale.ravel(), 3)]))
+    assert len(marked) == 3 * (scale > 1).sum()
+    assert axis.get_title() == f"run: {(scale > 1).sum()} divergent"
+    assert axis.get_xlabel() == "a/b (3 elements)"
+
+    (axis,) = plots.draws(trees, "a/b[2]", "a/b[0]").axes
+    close(axis.collections[0].get_offsets(), x.reshape(100, 3)[:, [2, 0]])
+    for name, words in [("a/b[3]", "shape"), ("scael", "Did you mean 'scale'"), ("w", "broadcast")]:
+        with pytest.raises(ReparamError, match=words):
+            plots.draws(trees, name, "a/b")
+    with pytest.raises(ReparamError, match="by title"):
+        plots.draws(trees["run"], "scale", "scale")
+
+
 def test_unsuitable_transforms():
     with pytest.raises(ReparamError):
         plots.area(flows.HeavyTails(3))

@@ -17,9 +17,9 @@ MEANINGS = {
 
 
 class Finding(NamedTuple):
-    """One fault.
+    """One fault that an audit found.
 
-    Args:
+    Attributes:
         kind: "missing", "doubled", "wrong_sign" or "other".
         sites: The sites that hold the density, and then the latents behind its value.
         message: The fault and its remedy, in plain words.
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 class Audit(Report):
     """What an audit found, what it verified, and what it could not decide.
 
-    Args:
+    Attributes:
         corrected: The model with every finding mended by autodiff, for the same arguments.
         findings: The faults.
         checked: A sentence for each part that is right.
@@ -54,7 +54,7 @@ class Audit(Report):
 
     @property
     def status(self) -> str:
-        """ "faulty" if anything is wrong, or else "undecided" if anything is open, or "sound"."""
+        """It is "faulty" if anything is wrong, "undecided" if anything is open, or else "sound"."""
         return "faulty" if self.findings else "undecided" if self.unchecked else "sound"
 
     @property
@@ -78,10 +78,16 @@ class Audit(Report):
         return Table(self.verdict, ("kind", "sites", "fix"), rows, notes)
 
     def plot(self, most: int = 4) -> Any:
-        """The supplied term against the needed one, as a matplotlib figure.
+        """Draw the supplied term against the needed one.
 
         Args:
             most: The largest number of panels. Faults come first.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ReparamError: If the audit met no Jacobian that varies.
         """
         from reparam.plots import reports
 

@@ -43,13 +43,25 @@ def audit(
             the model states of a function of its latents is tested against the rest.
         to_reference: A function from a dict of the model's values to the reference's latents. By
             default those are the model's sites of the same names.
-        response: The data that a transformed observation is of, where several arrays could be:
-            an array, its name in the model's code, or a list of these.
+        response: The data that a transformed observation is of, where several arrays could be: an
+            array, its name in the model's code, or a list of these.
         model_args: The models' positional arguments.
         model_kwargs: Their keyword arguments.
 
     Returns:
-        A report whose `.status` is "sound", "faulty" or "undecided".
+        An `Audit`, whose `status` is "sound", "faulty" or "undecided".
+
+    Raises:
+        ReparamError: If the model cannot be run on these arguments, `to_reference` comes with no
+            reference, or `response` comes with one.
+
+    Example:
+        >>> def model():
+        ...     u = numpyro.sample("u", dist.ImproperUniform(constraints.real, (), ()))
+        ...     numpyro.sample("tau", dist.Gamma(3, 2), obs=jnp.exp(u))
+        >>> report = reparam.audit(key, model)
+        >>> print(report.status, report.findings[0].fix)
+        faulty numpyro.factor("tau_jacobian", u)  # exp
     """
     if to_reference is not None and reference is None:
         raise ReparamError("to_reference= has no model to map to. Pass reference= as well.")

@@ -122,6 +122,13 @@ def vi(
     Raises:
         ReparamError: If the guide cannot be built for the model, or the draws would hold over 2^29
             numbers. Or if a registered map fails at the draws, which are then in its `.tree`.
+
+    Example:
+        >>> def model(y):
+        ...     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Gamma(3, 2))), obs=y)
+        >>> tree = reparam.vi(key, model, model_args=(np.array([4, 5]),))
+        >>> print(tree.attrs["healthy"], f"{tree.posterior['rate'].values.mean():.1f}")  # 12 / 4
+        1 3.0
     """
     require_key(rng_key)
     require_counts(num_chains=num_chains)
