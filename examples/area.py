@@ -1,10 +1,17 @@
-"""The determinant is the factor by which a small area grows. Pass --explore to drag the square."""
+# %% [markdown]
+# # The determinant as area
+#
+# Near a point, a smooth map of the plane is linear: $f(x + h) \approx f(x) + Jh$. A small square of
+# side $\epsilon$ goes to the parallelogram whose sides are $\epsilon$ times the columns of $J$, and
+# whose area is $\epsilon^2 |\det J|$. The square keeps its probability, so
+#
+# $$p_Y(y) = \frac{p_X(x)}{|\det J|}.$$
 
+# %% A square and its image
 import sys
 
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
-import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
@@ -17,11 +24,18 @@ warp = reparam.Bijection(
     lambda y: jnp.array([y[0], (y[1] - 0.4 * jnp.sin(2 * y[0])) * jnp.exp(-0.3 * y[0])]),
     **plane,
 )
-figure = plots.area(warp, point=(1.2, 0.5), side=0.5)
-print(f"A square of side 0.5: {figure.axes[1].get_title()}")
-figure.savefig("area.png")
+plots.area(warp, point=(1.2, 0.5), side=0.5).savefig("area.png")
+
+# %% [markdown]
+# The area in the title is measured from the outline, with no derivative. It nears $|\det J|$ as the
+# square shrinks.
+#
+# Box-Muller maps two uniforms to the radius $r = \sqrt{-2 \log u_1}$ and the angle $2\pi u_2$. Its
+# $|\det J|$ is $2\pi/u_1$, so the density is $u_1/2\pi = e^{-r^2/2}/2\pi$: two independent standard
+# normals.
 
 
+# %%
 def box_muller(u):
     angle = 2 * jnp.pi * u[1]
     return jnp.sqrt(-2 * jnp.log(u[0])) * jnp.array([jnp.cos(angle), jnp.sin(angle)])
@@ -38,16 +52,46 @@ normals = reparam.pushforward(
 print(f"Box-Muller gives the log density {normals.log_prob(z):.4f}.")
 print(f"Two standard normals give {dist.Normal().log_prob(z).sum():.4f}.")
 
-flatten = np.array([[1.0, 1.0], [2.0, 2.0]])
-try:
-    reparam.check_transform(
-        reparam.Bijection(lambda x: flatten @ x, lambda y: y, **plane), shape=(2,)
-    )
-except reparam.ReparamError as error:
-    print(f"A map that flattens the square: {error}")
+# %% [markdown]
+# If $\det J = 0$, the square is flattened to a line. All the probability lies on a set of no area,
+# there is no density, and `reparam` refuses the map.
 
+# %%
+flatten = reparam.Bijection(lambda x: jnp.array([1.0, 2.0]) * x.sum(), lambda y: y, **plane)
+try:
+    reparam.check_transform(flatten, shape=(2,))
+except reparam.ReparamError as error:
+    print(error)
+
+# %% [markdown]
+# In the explorer you can drag the square, and blend the map in with a slider. Run the script with
+# `--explore`, or in a notebook use an interactive backend such as `ipympl`.
+
+# %% The explorer
 explorer = plots.WarpExplorer(warp, side=0.5)
 explorer.figure.savefig("area_explorer.png")
-print("Saved area.png and area_explorer.png")
 if "--explore" in sys.argv:
     plt.show()
+
+# %% [markdown]
+# ## Exercises
+#
+# 1. Find $\det J$ of `warp` by hand, and check the first figure's title.
+# 2. Explore `reparam.Affine(0, [-1, 1])`, a reflection. What happens to the square halfway along
+#    the slider?
+#
+# ## Solutions
+#
+# **1.** The first output does not depend on $x_2$, so $J$ is triangular, with the diagonal 1 and
+# $e^{0.3 x_1}$. At $x_1 = 1.2$ the determinant is $e^{0.36} = 1.433$.
+#
+# **2.** The determinant goes from 1 to -1, so it passes through 0, where the square is flattened.
+# No smooth path of bijections leads from the identity to a reflection. The sign tells only of
+# orientation, which is why a density takes the absolute value.
+
+# %%
+mirror = plots.WarpExplorer(reparam.Affine(0, [-1, 1]))
+for amount in (0, 0.5, 1):
+    mirror.slider.set_val(amount)
+    print(f"at {amount}, det J = {mirror.patch.determinant:.0f}")
+plt.close(mirror.figure)

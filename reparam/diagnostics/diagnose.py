@@ -68,7 +68,14 @@ class Diagnosis(Report):
         return Table(self.verdict, (), (), notes, code)
 
     def plot(self) -> Any:
-        """The worst pair with its divergences, before and after `spec`, as a matplotlib figure."""
+        """Draw the worst pair with its divergences, before and after `spec`.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ReparamError: If no finding lies in a pair of elements.
+        """
         from reparam.plots import reports
 
         if not self.panels:

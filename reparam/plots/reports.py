@@ -106,7 +106,7 @@ def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> 
         axis.set(
             xlabel="needed log|det|, centred", ylabel="supplied term, centred", ylim=(-limit, limit)
         )
-        axis.legend(frameon=False)
+    legend_below(figure, axes[0])
     return figure
 
 

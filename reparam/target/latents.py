@@ -30,6 +30,7 @@ from reparam.transforms.base import sum_last
 from reparam.transforms.circular import wrap
 from reparam.transforms.stack import Stack
 from reparam.transforms.unconstrain import free_map
+from reparam.transforms.wrappers import unwrap
 
 
 class ParameterCheck(Messenger):
@@ -83,6 +84,8 @@ class SetLatents(Messenger):
         # Each site's term in the log density of `w`, unless it waits for enumeration.
         self.terms: dict[str, Array] = {}
         self.check = ParameterCheck()
+        # Each `obs_mask=`, by the name of the latent that it adds.
+        self._masks: dict[str, Array] = {}
 
     def execute(self, model: Callable[[], Any]) -> Any:
         """Run `model`. Its latents come out as deterministic sites."""
@@ -187,6 +190,8 @@ class SetLatents(Messenger):
         )
 
     def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample" and msg["is_observed"] and msg["name"].endswith("_observed"):
+            self._masks[msg["name"].removesuffix("_observed") + "_unobserved"] = _mask(msg["fn"])
         if msg["type"] != "sample" or not any(isinstance(arg, Latent) for arg in msg["args"]):
             return
         (latent,), outside = msg["args"], OuterHandlers.of(self)
@@ -195,8 +200,19 @@ class SetLatents(Messenger):
         if outside.enumerated_axes(msg["fn"]) and not left_control_flow(msg):
             send_enumerated_prior(outside, {**msg, "scale": None}, log_prior)
             log_prior = jnp.zeros(())
+        if msg["name"] in self._masks:
+            # The data take the place of these elements. With no density they would drift for ever.
+            unused = self._masks[msg["name"]] & ~_mask(msg["fn"])
+            squares = sum_last(latent.u**2, latent.u.ndim - latent.log_prior.ndim)
+            log_prior = log_prior.sum() - jnp.where(unused, squares, 0).sum() / 2
         self.terms[msg["name"]] = with_jacobian(log_prior.sum(), latent.log_det.sum())
         make_deterministic(msg, latent.x)
+
+
+def _mask(fn: Any) -> Array:
+    """Where a site's batch has a density."""
+    _, grouped, mask = unwrap(fn)
+    return jnp.all(jnp.array(True if mask is None else mask, ndmin=grouped), range(-grouped, 0))
 
 
 def _weighted(msg: Message, latent: Latent) -> Array:

@@ -174,3 +174,24 @@ def test_a_seed_is_no_key(run):
 def test_missing_arguments():
     with pytest.raises(ReparamError, match=r"'rows'.*model_args"):
         Target.of(counts, (np.ones(2),))
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_obs_mask_leaves_a_proper_density(shape):
+    seen, y = np.array([True, False, True]), np.full((3, *shape), 2.0)
+
+    def model():
+        rate = numpyro.sample("rate", dist.Exponential())
+        with numpyro.plate("row", 3):
+            numpyro.sample("y", dist.Gamma(3, rate).expand(shape).to_event(), obs=y, obs_mask=seen)
+
+    target = Target.of(model)
+
+    def exact(u):
+        rate, rows = np.exp(u[0]), u[1:].reshape(y.shape)
+        given = stats.gamma(3, scale=1 / rate)
+        missing = (given.logpdf(np.exp(rows[~seen])) + rows[~seen]).sum()
+        return u[0] - rate + given.logpdf(y[seen]).sum() + missing - (rows[seen] ** 2).sum() / 2
+
+    for u in np.random.default_rng(0).normal(size=(3, target.layout.dim)):
+        close(target.log_density(u), exact(u))

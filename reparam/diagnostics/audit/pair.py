@@ -79,6 +79,6 @@ class Pair:
         statement.weigh(np.ones(self.traced.graph.shapes[var]))
         return statement
 
-    def watched(self, scores: Scores) -> ReferenceValues:
+    def reference_values(self, scores: Scores) -> ReferenceValues:
         """What the model's scores say of the reference."""
         return ReferenceValues(*np.split(scores.watched, 3, -1))

@@ -1,7 +1,5 @@
 """Auditing a model against the natural one: do their log densities differ by the Jacobian?"""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from reparam.diagnostics.audit.builder import GUARD, UNCLEAR, AuditBuilder, listed, located, titled
@@ -11,11 +9,11 @@ from reparam.diagnostics.audit.jacobians.determinants import Jacobian, Measured,
 from reparam.diagnostics.audit.jacobians.multiples import KINDS, Tolerance
 from reparam.diagnostics.audit.jacobians.probes import Probes
 from reparam.diagnostics.audit.jacobians.slopes import DENSE_LIMIT, Slopes, latent_variables
+from reparam.diagnostics.audit.onto import not_onto
 from reparam.diagnostics.audit.pair import Pair
 from reparam.diagnostics.audit.tracing.statements import Statement
 
 SAME_DENSITY = "# Give both models the same density here."
-_FAR = np.array([1e13, 1e14])
 
 
 class _UndecidedError(Exception):
@@ -39,9 +37,9 @@ def audit_against(rng: np.random.Generator, pair: Pair, in_bulk: bool) -> Audit:
     except _UndecidedError as error:
         builder.report.unchecked.append(str(error))
     if builder.report.ok:
-        single = (term for term in terms if len(term.statements) == len(term.variables) == 1)
-        maps = kept | {term.statements[0]: term.variables[0].name for term in single}
-        builder.report.unchecked += _not_onto(pair, probes, maps)
+        maps = [([s], [name]) for s, name in kept.items()]
+        maps += [(term.statements, [v.name for v in term.variables]) for term in terms]
+        builder.report.unchecked += not_onto(pair, probes, maps)
     return builder.finish()
 
 
@@ -75,7 +73,7 @@ def _terms(pair: Pair, probes: Probes, kept: dict[Statement, str]) -> tuple[list
 
 def _leaves_support(builder: AuditBuilder, pair: Pair, probes: Probes) -> bool:
     rows = np.isfinite(probes.scores.log_density) & (probes.ring == "near")
-    for s, inside in zip(pair.statements, pair.watched(probes.scores).inside[rows].T):
+    for s, inside in zip(pair.statements, pair.reference_values(probes.scores).inside[rows].T):
         # NumPyro tests a thin set's equalities almost to the digit.
         if s.law.thin is None and not inside.all():
             message = f"The model gives {titled([s])} values outside its support in the reference."
@@ -167,21 +165,3 @@ def _differ(
         *map(needed, measured),
         without(pair.rest, np.arange(len(pair.rest.terms))),
     ]
-
-
-def _not_onto(pair: Pair, probes: Probes, maps: dict[Statement, str]) -> Iterator[str]:
-    """A map that comes to rest inside the reference's support cuts off a part of its posterior."""
-    near = pair.watched(probes.scores).first[probes.ring == "near"]
-    for s, name in maps.items():
-        axis = np.isin(np.arange(pair.space.dim), pair.space.indices[name])
-        i = pair.statements.index(s)
-        width = np.ptp(near[:, i])
-        for sign in (-1, 1):
-            scores = pair.space.scores(probes.scores.u[0] + np.outer(sign * _FAR, axis))
-            _, margin, first = (own[:, i] for own in pair.watched(scores))
-            is_near = np.ptp(first) < 1e-9 * width and abs(first[0] - near[0, i]) < 2 * width
-            if is_near and margin[0] > 1e-3 * width:
-                yield (
-                    f"{titled([s])} has the right term, but {name} reaches only a part of its "
-                    "support in the reference. Truncate the prior there, or widen the map."
-                )

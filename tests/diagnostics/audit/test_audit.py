@@ -315,3 +315,33 @@ def test_names_stay_text(tmp_path):
     needed, supplied = figure.axes[0].collections[0].get_offsets().T
     assert np.ptp(needed) > 1
     assert np.ptp(supplied) == 0
+
+
+def standard_pair(scale):
+    sample("a", dist.Normal(0, scale))
+    sample("b", dist.Normal(0, scale))
+
+
+def half_plane(scale):
+    u, v = flat("u"), flat("v")
+    sample("a", dist.Normal(0, scale), obs=scale * (jnp.exp(u) - v))
+    sample("b", dist.Normal(0, scale), obs=scale * (jnp.exp(u) + v))
+    factor("term", u)
+
+
+def polar(scale, turn=2 * np.pi):
+    radius = sample("radius", dist.ImproperUniform(constraints.positive, (), ()))
+    angle = sample("angle", dist.Uniform(0, turn))
+    sample("a", dist.Normal(0, scale), obs=scale * radius * jnp.cos(angle))
+    sample("b", dist.Normal(0, scale), obs=scale * radius * jnp.sin(angle))
+    factor("term", jnp.log(radius))
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e5])
+@pytest.mark.parametrize(
+    ("model", "is_onto"), [(half_plane, False), (lambda s: polar(s, np.pi), False), (polar, True)]
+)
+def test_a_map_of_several_sites_that_covers_half_the_support(model, is_onto, scale):
+    report = audit(KEY, model, reference=standard_pair, model_args=(scale,))
+    assert report.status == ("sound" if is_onto else "undecided")
+    assert is_onto or "only a part" in report.unchecked[0]
