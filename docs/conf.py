@@ -1,6 +1,7 @@
 """The site: `sphinx-build -W docs build/site`."""
 
 import inspect
+import os
 import sys
 from importlib.metadata import version as version_of
 from pathlib import Path
@@ -43,9 +44,9 @@ def complete(app: Any, name: str, source: list[str]) -> None:
     elif script := pages.SCRIPTS.get(Path(name).name):
         notebook = Path(app.doctreedir) / f"{script.stem}.ipynb"
         jupytext.write(jupytext.read(script), notebook)
-        source[0] = source[0].replace(
-            "#notebooks).", f"#notebooks) ({{download}}`download it </{notebook}>`).", 1
-        )
+        path = Path(os.path.relpath(notebook, app.srcdir)).as_posix()
+        link = f"{{download}}`{notebook.name} </{path}>`"
+        source[0] = source[0].replace("#notebooks).", f"#notebooks): {link}.", 1)
 
 
 def is_internal(app: Any, what: str, name: str, member: Any, skip: bool, options: Any) -> bool:
