@@ -280,6 +280,10 @@ class OuterHandlers:
             for h in reached
         )
 
+    def masks_out(self) -> bool:
+        """Whether every density is masked out, as under `Predictive`."""
+        return any(isinstance(h, handlers.mask) and h.mask is False for h in self.stack)
+
     def settle(self, msg: Message) -> tuple["OuterHandlers", Message, Message]:
         """Apply outer scales and masks now, since a Jacobian must be kept out of them.
 

@@ -21,7 +21,7 @@ from reparam.errors import ReparamError, at_site
 from reparam.model.call import Call
 from reparam.model.handler import Rewriter, RunRecord
 from reparam.model.init import init_at_scores
-from reparam.model.internals import Message, only
+from reparam.model.internals import Message, OuterHandlers, only
 from reparam.pytree import Array, is_array, is_traced
 from reparam.transforms.joint import Joint
 from reparam.transforms.unconstrain import free_map
@@ -160,7 +160,7 @@ class MapChecks:
 
     def __init__(self) -> None:
         self.data: list[Any] = []
-        self.passed: set[Sites] = set()
+        self.passed: dict[tuple[bool, bool], set[Sites]] = {}
 
     def check(self, call: Call, real: Rewriter) -> None:
         """Check whatever the run of `real` has rewritten, and has not passed before."""
@@ -169,13 +169,16 @@ class MapChecks:
         if runnable:
             data = [jnp.result_type(float), *map(_fingerprint, leaves)]
             if data != self.data:
-                self.data, self.passed = data, set()
-        fresh = [sites for sites in real.run.mapped if sites not in self.passed]
+                self.data, self.passed = data, {}
+        # A mask hides the priors from this run, and a larger model excuses more than this alone.
+        hidden = OuterHandlers.of().masks_out()
+        passed = self.passed.setdefault((hidden, real.run.nested), set())
+        fresh = [sites for sites in real.run.mapped if sites not in passed]
         if not fresh:
             return
         dependent, before_data = set(), _informed(real)
         for sites in fresh:
-            if (mapped := _mapped(real.run, sites)) and not mapped.is_fixed:
+            if (mapped := _mapped(real.run, sites)) and (hidden or not mapped.is_fixed):
                 dependent.add(sites)
             elif mapped:
                 with at_site(_name(sites, real)):
@@ -186,4 +189,4 @@ class MapChecks:
                 _check_moving_bounds(call, real)
             if reachable := {sites for sites in dependent if sites[0] not in real.run.in_bodies}:
                 _check_dependent(call, real, reachable)
-        self.passed.update(sites for sites in fresh if runnable or sites not in dependent)
+        passed.update(sites for sites in fresh if runnable or sites not in dependent)

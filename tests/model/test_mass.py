@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
+from numpyro.contrib.control_flow import scan
 from numpyro.distributions import constraints
 from numpyro.infer import Predictive
 from scipy import special, stats
@@ -134,6 +135,31 @@ def test_data_may_follow_in_a_larger_model():
 
     expected = stats.halfnorm.logpdf(1) + stats.cauchy.logpdf(0) + stats.norm.logpdf(0)
     close(logp(model, scale=1.0, x_exp=1.0), expected)
+
+
+def test_prior_draws_are_checked_too():
+    model = apply(observed(dist.Normal(1000.0, 1)), {"x": "exp"})
+    with pytest.raises(ReparamError, match=r"Site 'x': .*cannot recover"):
+        Predictive(model, num_samples=2)(KEY)
+
+
+def test_a_lenient_run_does_not_excuse_a_later_one():
+    def in_a_scan():
+        def step(carry, _):
+            return carry, numpyro.sample("x", dist.Normal(1000.0, 1))
+
+        scan(step, 0.0, None, length=2)
+
+    def larger(part):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal()) + part()), obs=0.0)
+
+    scanned = apply(in_a_scan, {"x": "exp"})
+    Predictive(scanned, num_samples=2)(KEY)
+    part = apply(one_site(dist.Cauchy()), {"x": "exp"})
+    trace(lambda: larger(part))
+    for model in (scanned, part):
+        with pytest.raises(ReparamError, match=r"Site 'x': .*cannot recover"):
+            start(model)
 
 
 def test_prior_draws_are_not_clamped():
