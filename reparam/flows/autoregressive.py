@@ -5,7 +5,7 @@ from itertools import pairwise
 import jax
 import jax.numpy as jnp
 
-from reparam.errors import ReparamError
+from reparam.errors import ReparamError, require_counts
 from reparam.flows.conditioner import Conditioner
 from reparam.flows.curves import AffineCurve, Curve, SplineCurve
 from reparam.flows.layer import Layer
@@ -54,6 +54,8 @@ class MaskedAutoregressive(Layer, tag="MaskedAutoregressive"):
     ) -> None:
         if fast not in ("forward", "inverse"):
             raise ReparamError(f"fast is {fast!r}. Pass 'forward' or 'inverse'.")
+        if bins is not None:
+            require_counts(bins=bins)
         curve = AffineCurve() if bins is None else SplineCurve(bins, float(bound))
         self._start(dim, curve=curve, fast=fast)
         network = Conditioner(

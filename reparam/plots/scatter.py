@@ -88,6 +88,8 @@ def draws(trees: Mapping[str, Any], x: str, y: str) -> Any:
         axis.scatter(*marked.T, s=14, color=ORANGE, marker="x", linewidths=0.8, label="divergent")
         count = diverging[(0,) * (a.ndim - 1)].sum()
         axis.set(title=as_text(f"{title}: {count} divergent"), xlabel=_label(trees[title], x))
+        # Long numbers would run into each other.
+        axis.locator_params(axis="x", nbins=4)
         ends.append(np.nanquantile(a[shown], [0.01, 0.99]))
     axes[0].set_ylabel(_label(next(iter(trees.values())), y))
     if np.ptp(ends) > 0:

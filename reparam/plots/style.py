@@ -4,6 +4,8 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
+from reparam.errors import ReparamError
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#666666"
 
@@ -17,6 +19,8 @@ def panels(
     count: int, width: float = 4.0, height: float = 3.3, columns: int = 4, **options: Any
 ) -> tuple[Any, Any]:
     """A figure with `count` panels, in rows of up to `columns`."""
+    if not count:
+        raise ReparamError("there is nothing to draw. Pass at least one entry.")
     columns = min(count, columns)
     rows = -(-count // columns)
     figure, axes = plt.subplots(

@@ -133,6 +133,7 @@ def test_depth_does_not_grow_the_program():
         lambda: flows.coupling_flow(KEY, 2, activation="rleu"),
         lambda: flows.Permutation([0, 0]),
         lambda: flows.MaskedAutoregressive(KEY, 2, fast="both"),
+        lambda: flows.MaskedAutoregressive(KEY, 2, bins=0),
         lambda: flows.FlowDistribution(flows.HeavyTails(2)).log_prob(jnp.ones(3)),
     ],
 )

@@ -106,6 +106,8 @@ def test_unsuitable_transforms():
         plots.area(flows.HeavyTails(3))
     with pytest.raises(ReparamError):
         plots.equal_areas(dist.Normal(), "square")
+    with pytest.raises(ReparamError, match="nothing to draw"):
+        plots.coordinates(dist.Normal(), {})
 
 
 def test_the_explorer_follows_real_events():
