@@ -191,7 +191,7 @@ class SetLatents(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample" and msg["is_observed"] and msg["name"].endswith("_observed"):
-            self._masks[msg["name"].removesuffix("_observed") + "_unobserved"] = _mask(msg["fn"])
+            self._masks[msg["name"].removesuffix("_observed") + "_unobserved"] = _kept_by(msg["fn"])
         if msg["type"] != "sample" or not any(isinstance(arg, Latent) for arg in msg["args"]):
             return
         (latent,), outside = msg["args"], OuterHandlers.of(self)
@@ -202,14 +202,14 @@ class SetLatents(Messenger):
             log_prior = jnp.zeros(())
         if msg["name"] in self._masks:
             # The data take the place of these elements. With no density they would drift for ever.
-            unused = self._masks[msg["name"]] & ~_mask(msg["fn"])
+            unused = self._masks[msg["name"]] & ~_kept_by(msg["fn"])
             squares = sum_last(latent.u**2, latent.u.ndim - latent.log_prior.ndim)
             log_prior = log_prior.sum() - jnp.where(unused, squares, 0).sum() / 2
         self.terms[msg["name"]] = with_jacobian(log_prior.sum(), latent.log_det.sum())
         make_deterministic(msg, latent.x)
 
 
-def _mask(fn: Any) -> Array:
+def _kept_by(fn: Any) -> Array:
     """Where a site's batch has a density."""
     _, grouped, mask = unwrap(fn)
     return jnp.all(jnp.array(True if mask is None else mask, ndmin=grouped), range(-grouped, 0))
