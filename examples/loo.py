@@ -52,7 +52,7 @@ for name, score in scores.items():
 
 # %% Both fitted densities, and each row's difference in score
 rivals = {name: fits[name] for name in ("normal", "the same, through exp")}
-print(arviz_stats.compare(rivals, round_to=1)[["elpd", "elpd_diff", "dse"]])
+print(arviz_stats.compare(rivals)[["elpd", "elpd_diff", "dse"]])
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
 grid = np.linspace(500, 6500, 300)

@@ -150,7 +150,7 @@ def heavy_tailed(**data):
 
 robust = reparam.nuts(key, heavy_tailed, model_kwargs=data, coords={"counties": names})
 print(robust.attrs["healthy"], f"df {robust.posterior['df'].values.mean():.1f}")
-ranking = arviz_stats.compare({"normal": tree, "Student's t": robust}, round_to=1)
+ranking = arviz_stats.compare({"normal": tree, "Student's t": robust})
 print(ranking[["elpd", "elpd_diff", "dse"]])
 for fit in (tree, robust):
     print(int((arviz_stats.loo(fit, pointwise=True).pareto_k > 0.7).sum()), "houses with a high k")
