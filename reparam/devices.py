@@ -1,8 +1,9 @@
 """Running one function on many inputs, in the way that suits the hardware."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -20,6 +21,18 @@ def on_accelerator() -> bool:
     """Whether programs run on a GPU or the like, where many rows cost little more than one."""
     device = jax.config.values["jax_default_device"] or jax.default_backend()
     return getattr(device, "platform", device) != "cpu"
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Multiply matrices in all of float32's digits, unless the user has chosen a precision.
+
+    By default an accelerator keeps about three, which makes a log density too rough to sample.
+    """
+    precision = jax.config.values["jax_default_matmul_precision"]
+    # On a CPU a change would only make JAX trace and compile its own functions again.
+    with jax.default_matmul_precision(precision or ("highest" if on_accelerator() else None)):
+        yield
 
 
 def map_rows(fn: Callable, rows: Any) -> Any:

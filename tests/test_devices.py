@@ -9,12 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
+from numpyro.infer import MCMC
 
 import reparam
-from reparam import devices
+from reparam import devices, flows
 from reparam.devices import spread
-from tests.helpers import KEY, assert_mean, schools
+from tests.helpers import KEY, assert_mean, schools, trace
 
 
 def run(*argument_lists):
@@ -103,3 +108,74 @@ def test_one_accelerator_runs_all_chains_as_one_program(chains, monkeypatch):
     assert tree.attrs["healthy"]
     assert len(set(scale[:, 0])) == chains
     assert_mean(scale, 5.420)
+
+
+def precision():
+    return jax.config.values["jax_default_matmul_precision"]
+
+
+def mcmc(model):
+    chains = MCMC(reparam.NUTS(model), num_warmup=5, num_samples=5, progress_bar=False)
+    chains.run(KEY)
+    return chains
+
+
+def tuned_run(model):
+    reparam.predict(KEY, model, reparam.nuts(KEY, model, progress_bar=False))
+    trace(reparam.tune(KEY, model, progress_bar=False))
+
+
+USES = {
+    "nuts": tuned_run,
+    "NUTS": lambda model: (reparam.to_arviz(chains := mcmc(model)), reparam.diagnose(chains)),
+    "vi": lambda model: reparam.vi(KEY, model, progress_bar=False),
+    "AutoFlow": lambda model: trace(reparam.AutoFlow(model)),
+    "find_map": lambda model: reparam.find_map(KEY, model),
+    "audit": lambda model: reparam.audit(KEY, model),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "use", [pytest.param(n, marks=[] if n == "find_map" else pytest.mark.slow) for n in USES]
+)
+def test_an_accelerator_runs_models_in_full_precision(use, monkeypatch):
+    seen = set()
+
+    def model():
+        seen.add(precision())
+        numpyro.sample("y", dist.Normal(numpyro.sample("x", dist.Normal())), obs=1.0)
+
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    USES[use](model)
+    assert seen == {"highest"}
+    assert precision() is None
+
+
+def test_an_accelerator_maps_in_full_precision(monkeypatch):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    stack = reparam.Stack(
+        reparam.Linear(np.tri(2)), flows.TriangularLinear(2), flows.Householder(KEY, 2),
+        flows.SplineCoupling(KEY, 2), flows.MaskedAutoregressive(KEY, 2),
+    )  # fmt: skip
+
+    def model():
+        numpyro.sample("a", dist.MultivariateNormal(np.ones(2), np.eye(2)))
+        numpyro.sample("b", dist.MatrixNormal(np.ones((2, 2)), np.eye(2), np.eye(2)))
+
+    def maps(x):
+        sampled = reparam.apply(model, dict.fromkeys("ab", "non_centered"))
+        values = [site["value"].sum() for site in trace(sampled).values()]
+        inverse = reparam.PrecisionToCovariance()(jax.numpy.diag(x))
+        return (stack(x) + stack.inv(x)).sum() + inverse.sum() + sum(values)
+
+    code = jax.jit(jax.value_and_grad(maps)).lower(np.ones(2)).as_text()
+    products = [line for line in code.splitlines() if "dot_general" in line]
+    assert len(products) > 10
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_the_users_own_precision_stays(monkeypatch):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    with jax.default_matmul_precision("tensorfloat32"), devices.full_precision():
+        assert precision() == "tensorfloat32"

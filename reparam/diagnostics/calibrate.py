@@ -12,7 +12,7 @@ from numpyro import handlers
 from numpyro.infer import HMC, NUTS, SA, BarkerMH
 from tqdm.auto import tqdm
 
-from reparam.devices import spread
+from reparam.devices import full_precision, spread
 from reparam.diagnostics.envelope import ecdf_band
 from reparam.diagnostics.fits import run_svi
 from reparam.errors import ReparamError, require_counts, suggest
@@ -152,6 +152,7 @@ def _by_svi(key: Array, target: Target, guide: Callable, steps: int, count: int)
     return latents | jax.vmap(lambda _: params)(jnp.arange(count))
 
 
+@full_precision()
 def calibrate(
     rng_key: Array,
     model: Callable,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.diagnostics.fits import fit_by_nuts, fit_by_svi
 from reparam.diagnostics.propriety import drifts_to_edge, improper_sites
 from reparam.errors import ReparamError, require_counts
@@ -220,6 +221,7 @@ def _resampled(key: Array, tree: Any, weights: np.ndarray) -> Any:
     return type(tree).from_dict({"posterior": posterior.copy(data=data)})
 
 
+@full_precision()
 def compare(
     rng_key: Array,
     model: Callable,

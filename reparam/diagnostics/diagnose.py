@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpyro.infer import MCMC
 
+from reparam.devices import full_precision
 from reparam.diagnostics.audit import audit
 from reparam.errors import ReparamError
 from reparam.geometry.centering import Blocks, CenteringSearch, switched_off
@@ -222,6 +223,7 @@ def _diagnose(target: Target, tree: Any, *, tuned: bool) -> Diagnosis:
     return Diagnosis(verdict, faults + findings, spec, unchecked, panels, rewriting.draws.diverging)
 
 
+@full_precision()
 def diagnose(
     run: Any,
     model: Callable | None = None,

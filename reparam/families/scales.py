@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution
 
+from reparam.devices import full_precision
 from reparam.pytree import Array, Record, Shape
 from reparam.triangular import log_det_triangular, solve_columns, solve_lower
 
@@ -57,6 +58,7 @@ class Triangular(Scale):
     factor: Array
     event_dim, parameter_dim = 1, 2
 
+    @full_precision()
     def times(self, y: Array) -> Array:
         return jnp.einsum("...ij,...j->...i", self.factor, y)
 
@@ -90,6 +92,7 @@ class Kronecker(Scale):
     columns: Array
     event_dim, parameter_dim = 2, 2
 
+    @full_precision()
     def times(self, y: Array) -> Array:
         return self.rows @ y @ self.columns.mT
 

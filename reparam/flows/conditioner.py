@@ -6,6 +6,7 @@ from itertools import pairwise
 import jax
 import jax.numpy as jnp
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts, suggest
 from reparam.keys import require_key
 from reparam.pytree import Array, Record, static
@@ -38,6 +39,7 @@ class Conditioner(Record, tag="Conditioner"):
         biases.append(jnp.zeros(outputs))
         self._set(weights=tuple(weights), biases=tuple(biases), activation=activation)
 
+    @full_precision()
     def __call__(self, x: Array, masks: Sequence[Array] | None = None) -> Array:
         for i, (weight, bias) in enumerate(zip(self.weights, self.biases)):
             x = _ACTIVATIONS[self.activation](x) if i else x

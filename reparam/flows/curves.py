@@ -6,6 +6,7 @@ Parameters come on the axis before the elements: `(..., count, elements)`.
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.pytree import Array, Record, static
 
 
@@ -46,6 +47,7 @@ class SplineCurve(Record, tag="SplineCurve"):
         """Widths, heights, and the slopes at the inner knots."""
         return 3 * self.bins - 1
 
+    @full_precision()
     def _bin(self, t: Array, raw: Array, *, inverse: bool) -> list[Array]:
         """The corner, size and end slopes of the bin that holds `t`, which starts at zero."""
         bins = self.bins

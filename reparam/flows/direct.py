@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.flows.layer import Layer, Pulled, per_vector
 from reparam.pytree import Array, namespace
 from reparam.triangular import solve_lower
@@ -17,7 +18,7 @@ class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
         dim: The length of the vectors.
 
     Raises:
-        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+        ReparamError: If `dim` is not a positive whole number, or is not a site's length.
 
     Example:
         >>> print(flows.ElementwiseAffine(2)(jnp.array([1.0, 2.0])))  # as yet untrained
@@ -57,6 +58,7 @@ class LowRank(Layer, tag="LowRank"):
     log_stretches: Array
     in_numpy = True
 
+    @full_precision()
     def _stretch(self, x: Array, log_factors: Array) -> tuple[Array, Array]:
         xp = namespace(x, self)
         along = (x @ self.directions) * xp.expm1(log_factors)
@@ -83,7 +85,7 @@ class TriangularLinear(Layer, tag="TriangularLinear"):
         dim: The length of the vectors.
 
     Raises:
-        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+        ReparamError: If `dim` is not a positive whole number, or is not a site's length.
 
     Example:
         >>> print(flows.TriangularLinear(2)(jnp.array([1.0, 2.0])))  # as yet untrained
@@ -105,6 +107,7 @@ class TriangularLinear(Layer, tag="TriangularLinear"):
         y = solve_lower(self._unit(), x * jnp.exp(-self.log_diagonal))
         return y, per_vector(x, -self.log_diagonal.sum())
 
+    @full_precision()
     def inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         x = (y @ self._unit().T) * jnp.exp(self.log_diagonal)
         return x, per_vector(y, self.log_diagonal.sum())
@@ -117,7 +120,7 @@ class HeavyTails(Layer, tag="HeavyTails"):
         dim: The length of the vectors. Each element has its own weight and skew.
 
     Raises:
-        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+        ReparamError: If `dim` is not a positive whole number, or is not a site's length.
 
     Example:
         >>> print(flows.HeavyTails(2)(jnp.array([1.0, 2.0])).round(2))  # as yet untrained

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.flows.layer import Layer, per_vector
 from reparam.keys import require_key
@@ -64,6 +65,7 @@ class Householder(Layer, tag="Householder"):
         require_counts(dim=dim, pairs=pairs)
         self._start(dim, normals=jnp.repeat(jax.random.normal(key, (pairs, dim)), 2, axis=0))
 
+    @full_precision()
     def _reflect(self, x: Array, *, reverse: bool) -> tuple[Array, Array]:
         def step(x: Array, normal: Array) -> tuple[Array, None]:
             return x - 2 * (x @ normal / (normal @ normal))[..., None] * normal, None
@@ -87,7 +89,7 @@ class RadialRotation(Layer, tag="RadialRotation"):
         twist: The first value of its growth with the radius.
 
     Raises:
-        ReparamError: If `dim` is not a positive whole number, or a value has another length.
+        ReparamError: If `dim` is not a positive whole number, or is not a site's length.
 
     Example:
         >>> print(flows.RadialRotation(twist=1.5).forward_and_log_det(jnp.ones(2))[1])

@@ -59,7 +59,7 @@ class Converter:
         require_usable(self.plan, self.coords, self.dims)
         if self.likelihood.partial and self.plan["log_likelihood"] and pointwise is None:
             advice = "If it is a prior, pass pointwise=True to silence this."
-            warnings.warn(f"{self.likelihood.note} {advice}", stacklevel=3)
+            warnings.warn(f"{self.likelihood.note} {advice}", stacklevel=4)
 
     def _variable(self, name: str, field: str = "shape") -> Variable:
         """`field` is that of `SiteInfo` which has the variable's shape."""

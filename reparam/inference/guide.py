@@ -13,6 +13,7 @@ from numpyro.infer import init_to_feasible
 from numpyro.infer.autoguide import AutoGuide
 
 from reparam import flows
+from reparam.devices import full_precision
 from reparam.errors import ReparamError
 from reparam.flows.distribution import weights_of
 from reparam.keys import generator, require_key
@@ -163,6 +164,7 @@ class AutoFlow(AutoGuide):
         call = Call(self.model, args, kwargs)
         return self._target if keep and not (args or kwargs) else self._target.with_call(call)
 
+    @full_precision()
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         target = self._with_arguments(args, kwargs, keep=False)
         params = numpyro.param(
@@ -208,6 +210,7 @@ class AutoFlow(AutoGuide):
         coordinates = self._coordinates(params[f"{self.prefix}_weights"])
         return Transported(model, coordinates, f"{self.prefix}_noise")
 
+    @full_precision()
     def sample_posterior(
         self,
         rng_key: Array,

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.chains import SHRINKS
 from reparam.keys import require_key
@@ -98,6 +99,7 @@ class _Tuning(NamedTuple):
     starts: Chain
 
 
+@full_precision()
 def _reported(target: Target, u: Array | dict[str, Array]) -> dict[str, Array]:
     """The model's latent and deterministic sites."""
     trace = target.trace(target.constrain(u))
@@ -229,6 +231,7 @@ class NUTS(MCMCKernel):
 
         return moved(state, params)
 
+    @full_precision()
     def init(
         self,
         rng_key: Array,
@@ -304,6 +307,7 @@ class NUTS(MCMCKernel):
             chain.gradient, state.coordinates,
         )  # fmt: skip
 
+    @full_precision()
     def sample(
         self, state: NUTSState, model_args: tuple, model_kwargs: dict[str, Any]
     ) -> NUTSState:

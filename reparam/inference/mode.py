@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.keys import generator
 from reparam.pytree import Array
@@ -35,6 +36,7 @@ def _newton_step(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float
     return step, abs(gradient @ step) / 2
 
 
+@full_precision()
 def find_map(
     rng_key: Array,
     model: Callable,

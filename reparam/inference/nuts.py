@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.geometry.findings import Finding
 from reparam.inference.causes import symptoms_of
@@ -76,6 +77,7 @@ def _verdict(
     return verdict
 
 
+@full_precision()
 def nuts(
     rng_key: Array,
     model: Callable,

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpyro import handlers
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.arguments import numerical_arguments
 from reparam.inference.batches import EachDraw
@@ -57,7 +58,7 @@ def _require_simulable(target: Target, drawn: Collection[str]) -> None:
             warnings.warn(
                 f"{touched[0]!r} is drawn without the term {name!r}. If that is part of its prior, "
                 "the draws are not from the prior: write it as a distribution.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
@@ -147,6 +148,7 @@ def _plain_target(call: Call, tree: Any) -> Target:
     return Target.of(plain, call.args, call.kwargs, check_data=False)
 
 
+@full_precision()
 def predict(
     rng_key: Array,
     model: Callable,

@@ -49,4 +49,4 @@ class Run:
             tree.attrs.update(healthy=0, verdict=str(error))
             raise
         if warn or not healthy:
-            warnings.warn(verdict, stacklevel=3)
+            warnings.warn(verdict, stacklevel=4)

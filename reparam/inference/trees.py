@@ -10,6 +10,7 @@ from numpyro.distributions import ImproperUniform
 from numpyro.infer import MCMC, Predictive, init_to_feasible
 from numpyro.infer.autoguide import AutoLaplaceApproximation
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.converter import TRAINED_PARAMS, Converter
 from reparam.inference.kernel import NUTS
@@ -72,6 +73,7 @@ def target_of(mcmc: MCMC, model: Callable | None) -> Target:
     return Target.of(model, *run_arguments(mcmc), check_data=False)
 
 
+@full_precision()
 def to_arviz(
     result: Any,
     guide: Any = None,

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError
 from reparam.pytree import Array, Shape, is_traced
 from reparam.transforms.base import Transform, VectorTransform
@@ -59,6 +60,7 @@ class Linear(VectorTransform, tag="Linear"):
         inverse, log_det = xp.linalg.inv(matrix), xp.linalg.slogdet(matrix)[1]
         self._set(matrix=matrix, inverse=inverse, log_det=log_det, name=name)
 
+    @full_precision()
     def _times(self, matrix: Array, x: Array, log_det: Array) -> tuple[Array, Array]:
         y = jnp.matvec(jnp.asarray(matrix, x.dtype), x)
         return y, jnp.broadcast_to(jnp.asarray(log_det, x.dtype), y.shape[:-1])
@@ -96,6 +98,7 @@ class PrecisionToCovariance(Transform, tag="PrecisionToCovariance"):
     suffix = "covariance"
     domain = codomain = constraints.positive_definite
 
+    @full_precision()
     def forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         size, factor = x.shape[-1], jnp.linalg.cholesky(x)
         root = solve_columns(factor, jnp.eye(size, dtype=x.dtype))

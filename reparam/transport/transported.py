@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError
 from reparam.model.call import Call
 from reparam.model.handler import Plain
@@ -65,6 +66,7 @@ class Transported(OneSiteModel):
             for name, shape in probes
         )
 
+    @full_precision()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call, outside, layout = (
             Call(self.model, args, kwargs),

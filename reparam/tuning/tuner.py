@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.keys import generator, require_key
 from reparam.model.call import Call
@@ -108,9 +109,10 @@ class Tuner:
 def warn_of_modes(state: TuningState) -> None:
     """For callers that give no verdict on the draws."""
     if not state.modes.is_settled:
-        warnings.warn(f"{state.modes.summary} A sampler may miss some of the mass.", stacklevel=3)
+        warnings.warn(f"{state.modes.summary} A sampler may miss some of the mass.", stacklevel=4)
 
 
+@full_precision()
 def tune(
     rng_key: Array,
     model: Callable,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.diagnostics.audit.alone.judge import audit_alone
 from reparam.diagnostics.audit.builder import UNCLEAR
 from reparam.diagnostics.audit.findings import Audit
@@ -24,6 +25,7 @@ def _run(check: Callable[..., Audit], *args: Any) -> Audit:
     return report
 
 
+@full_precision()
 def audit(
     rng_key: Array,
     model: Callable,

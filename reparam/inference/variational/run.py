@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
 from reparam.inference.converter import Converter
 from reparam.inference.run import Run
@@ -82,6 +83,7 @@ def _verdict(
     return " ".join(parts)
 
 
+@full_precision()
 def vi(
     rng_key: Array,
     model: Callable,
