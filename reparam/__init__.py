@@ -1,8 +1,5 @@
 """Exact changes of variables for NumPyro models."""
 
-import importlib
-from typing import Any
-
 from reparam import flows
 from reparam.densities import pushforward
 from reparam.diagnostics.audit import audit
@@ -57,6 +54,9 @@ from reparam.transforms import (
 from reparam.tuning.tuned import load
 from reparam.tuning.tuner import tune
 
+# Importing matplotlib takes a second, so the figures wait until they are asked for.
+lazy import reparam.plots as plots  # noqa: F401
+
 __all__ = [
     "NUTS",
     "Abs", "AdditiveLogRatio", "Affine", "AutoFlow", "Bijection", "BoxCox", "Branches", "Circular",
@@ -68,10 +68,3 @@ __all__ = [
     "flows", "init_to_value", "load", "nuts", "predict", "pushforward", "register",
     "register_density", "registered", "to_arviz", "tune", "vi",
 ]  # fmt: skip
-
-
-def __getattr__(name: str) -> Any:
-    # Importing matplotlib takes a second, so the figures wait until they are asked for.
-    if name == "plots":
-        return importlib.import_module("reparam.plots")
-    raise AttributeError(f"module 'reparam' has no attribute {name!r}")

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 import jax
-from numpyro.distributions import Distribution, Levy
 
 from reparam.programs import Effort
-from reparam.pytree import Array, Record, is_array, is_traced, static
+from reparam.pytree import Array, is_array, is_traced
 
 _LIBRARIES = ("reparam", "numpyro", "builtins")
 
@@ -29,45 +28,18 @@ class _Whole:
 
 
 def _is_foreign(node: Any) -> bool:
-    # Flattening loses a Levy's support.
-    return isinstance(node, Levy) or type(node).__module__.partition(".")[0] not in _LIBRARIES
-
-
-class _ByName(Record):
-    """A distribution, which NumPyro would flatten in an order that differs between processes.
-
-    The persistent cache could then not find its program again.
-    """
-
-    fields: dict[str, Any]
-    family: Any = static()
-    fixed: Any = static()
-
-
-def _has_unordered_fields(node: Any) -> bool:
-    return getattr(type(node), "tree_flatten", None) is Distribution.tree_flatten
+    return type(node).__module__.partition(".")[0] not in _LIBRARIES
 
 
 def _wrapped(tree: Any) -> Any:
-    def wrap(node: Any) -> Any:
-        if _is_foreign(node) or not _has_unordered_fields(node):
-            return node if is_array(node) else _Whole(node)
-        children, fixed = node.tree_flatten()
-        return _ByName(
-            _wrapped(dict(zip(node.gather_pytree_data_fields(), children))), type(node), fixed
-        )
-
-    return jax.tree.map(wrap, tree, is_leaf=lambda x: _is_foreign(x) or _has_unordered_fields(x))
+    return jax.tree.map(lambda x: x if is_array(x) else _Whole(x), tree, is_leaf=_is_foreign)
 
 
 def _unwrapped(tree: Any) -> Any:
-    def unwrap(node: Any) -> Any:
-        if not isinstance(node, _ByName):
-            return node.content if isinstance(node, _Whole) else node
-        children = [node.fields[name] for name in node.family.gather_pytree_data_fields()]
-        return node.family.tree_unflatten(node.fixed, _unwrapped(children))
+    def is_whole(node: Any) -> bool:
+        return isinstance(node, _Whole)
 
-    return jax.tree.map(unwrap, tree, is_leaf=lambda x: isinstance(x, _Whole | _ByName))
+    return jax.tree.map(lambda x: x.content if is_whole(x) else x, tree, is_leaf=is_whole)
 
 
 def _call(fn: Callable, args: tuple) -> Any:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+lazy import joblib
 
 from reparam.errors import ReparamError
 from reparam.programs import Effort, Program
@@ -44,9 +45,7 @@ class Threads:
     """Runs a program's calls side by side, one on each core that the process may use."""
 
     def __init__(self, program: Program) -> None:
-        import joblib
-
-        # Unlike the standard library before 3.13, this heeds CPU affinity and containers' quotas.
+        # Unlike `os.process_cpu_count`, this heeds a container's quota.
         self.program, self.width = program, joblib.cpu_count()
         self._pool = ThreadPoolExecutor(self.width)
 

@@ -71,7 +71,7 @@ class Record(Frozen):
 
 
 def is_array(value: Any) -> bool:
-    """Whether JAX takes `value` as one array. On Python 3.11, `ArrayLike` would miss tracers."""
+    """Whether JAX takes `value` as one array."""
     return isinstance(value, (jax.Array, np.ndarray, np.generic, int, float, complex))
 
 

@@ -136,7 +136,7 @@ def assert_exact(target, candidates, rng, tolerance=1e-8):
             return coordinates.at(w).run(target.call).vector("u")
 
         u = unconstrained(w)
-        free = target.structure.in_run_order(target.layout.split(u))
+        free = target.structure.turned(target.layout.split(u))
         theirs = -potential_energy(plain, (), {}, free, enum=plain is not model)
         return (
             coordinates.log_density(target, w),

@@ -56,7 +56,7 @@ class MappedPriors(NamedTuple):
     elementwise: bool = False
 
     @classmethod
-    def of(cls, law: Pushforward) -> "MappedPriors | None":
+    def of(cls, law: Pushforward) -> MappedPriors | None:
         """The part of a pushforward that is not in closed form, if floats could spoil it."""
         start, layers = family_behind(law.start), law.rest.layers
         own = all(isinstance(layer, Unconstrain) for layer in layers)

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.infer import HMC, NUTS, SA, BarkerMH
+from scipy.special import ndtri
 from tqdm.auto import tqdm
+lazy from scipy.stats import cramervonmises
 
 from reparam.devices import full_precision, spread
 from reparam.diagnostics.envelope import ecdf_band
 from reparam.diagnostics.fits import run_svi
 from reparam.errors import ReparamError, require_counts, suggest
 from reparam.indices import element_names
-from reparam.inference.trees import guide_draws, in_data_order
+from reparam.inference.trees import guide_draws
 from reparam.keys import from_seed, generator, seeds
 from reparam.model.forward import Forget
 from reparam.programs import Effort
@@ -25,6 +27,8 @@ from reparam.pytree import Array
 from reparam.sampler.kernels import run_kernel
 from reparam.tables import Report, Table
 from reparam.target import Target
+from reparam.target.structure import turned
+lazy from reparam.plots import reports
 
 _SHOWN = 20
 # The test's power against a shift, relative to the best possible: its Pitman efficiency.
@@ -71,8 +75,6 @@ class Calibration(Report):
     @property
     def detectable_shift(self) -> float:
         """The bias, in posterior standard deviations, that would be found four times in five."""
-        from scipy.special import ndtri
-
         z = ndtri(1 - self.alpha / len(self.p_values) / 2) + ndtri(0.8)
         return float(z / math.sqrt(_EFFICIENCY * len(self.failed)))
 
@@ -94,8 +96,6 @@ class Calibration(Report):
         return sorted(self.p_values, key=self.p_values.__getitem__)
 
     def table(self) -> Table:
-        from scipy.special import ndtri
-
         rows = [
             (n, self.p_values[n], -float(ndtri(self.uniforms[n]).mean()))
             for n in self._worst_first()[:_SHOWN]
@@ -112,8 +112,6 @@ class Calibration(Report):
         Returns:
             A matplotlib figure.
         """
-        from reparam.plots import reports
-
         count, alpha = len(self.failed), self.alpha / len(self.p_values)
         band = ecdf_band(count, alpha)
         gaps = {
@@ -206,8 +204,6 @@ def calibrate(
         >>> reparam.calibrate(key, wrong, num_replications=100).ok
         False
     """
-    from scipy.stats import cramervonmises
-
     require_counts(
         num_replications=num_replications, batch_size=batch_size, num_draws=num_draws,
         num_warmup=num_warmup, thinning=thinning, num_steps=num_steps,
@@ -238,12 +234,11 @@ def calibrate(
     def replicate(seed: Array) -> tuple[dict[str, Array], Array, Array]:
         first, second = jax.random.split(from_seed(seed))
         truth = source.call.under(Forget, names=data).trace({}, first)
-        simulated = source.structure.in_run_order({name: truth[name]["value"] for name in data})
+        simulated = {name: truth[name]["value"] for name in data}
         given = fitted.with_call(fitted.call.under(handlers.condition, data=simulated))
         if guide is None:
             sizes = (num_warmup, num_draws, thinning, walkers)
             draws, diverged = run_kernel(second, kernel(given.call.model), given.call, *sizes)
-            draws = in_data_order(fitted, draws, axis=1)
         else:
             draws, diverged = _by_svi(second, given, guide, num_steps, num_draws), False
         # A true latent may be a deterministic site of the model, or a prior's derived value.
@@ -277,7 +272,8 @@ def calibrate(
     rng = np.random.default_rng(jitter_seed)
     ranks, uniforms = {}, {}
     for site in latents:
-        below, tied = (count.reshape(num_replications, -1).T for count in counts[site])
+        own = (turned(count, source.sites[site].loop, 1) for count in counts[site])
+        below, tied = (count.reshape(num_replications, -1).T for count in own)
         for name, rank, ties in zip(element_names(site, source.sites[site].shape), below, tied):
             # Ties, as at the fixed elements of a Cholesky factor, are broken at random.
             ranks[name] = rank + rng.integers(ties + 1)

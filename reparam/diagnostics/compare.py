@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+lazy from arviz_stats.base import array_stats
 
 from reparam.devices import full_precision
 from reparam.diagnostics.fits import fit_by_nuts, fit_by_svi
@@ -20,6 +21,7 @@ from reparam.pytree import Array
 from reparam.sampler.driver import Adaptation
 from reparam.tables import Report, Table
 from reparam.target import Target
+lazy from reparam.plots import reports
 
 # A shift of this many Monte Carlo errors is real, and a Pareto k above this is unreliable.
 _SIGNIFICANT, _HIGH_K = 4.0, 0.7
@@ -107,8 +109,6 @@ class Comparison(Report):
         Returns:
             A matplotlib figure.
         """
-        from reparam.plots import reports
-
         runs = {"with the Jacobian": self.correct, "without it": self.dropped}
         if self.improper:
             del runs["without it"]
@@ -129,8 +129,6 @@ def _elements(tree: Any, site: str, dtype: type | None = float) -> np.ndarray:
 
 def _smoothed(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
     """Normalized Pareto-smoothed weights, and k."""
-    from arviz_stats.base import array_stats
-
     flat = np.nan_to_num(log_weights.ravel().astype(float), nan=-1e30)
     # ArviZ raises if the largest weights are all equal, and negates its input.
     if np.ptp(np.sort(flat)[-max(len(flat) // 50, 5) :]) < 1e-4:
@@ -166,8 +164,6 @@ def _usual(
 
 
 def _shifts(correct: Any, dropped: Any, weights: np.ndarray | None, plain: Target) -> list[Shift]:
-    from arviz_stats.base import array_stats
-
     shifts = []
     for site in plain.names("latent", "deterministic"):
         if label(site) not in correct["posterior"]:
@@ -303,6 +299,7 @@ def compare(
     for name in right.names("latent"):
         group = "coordinates" if right.sites[name].role == "new" else "posterior"
         draws[name] = correct[group][label(name)].values.reshape(-1, *right.sites[name].shape)
+    draws = right.structure.turned(draws, 1)
     found = _improper(right, wrong, dropped_sites, draws)
     improper = list(dict.fromkeys(", ".join(rules[n].sites) if n in rules else n for n in found))
 

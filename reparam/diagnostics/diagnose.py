@@ -40,6 +40,7 @@ from reparam.tables import Report, Table
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates, Scores
 from reparam.transport.transported import Transported
+lazy from reparam.plots import reports
 
 
 @dataclass(repr=False)
@@ -77,8 +78,6 @@ class Diagnosis(Report):
         Raises:
             ReparamError: If no finding lies in a pair of elements.
         """
-        from reparam.plots import reports
-
         if not self.panels:
             raise ReparamError("no finding lies in a pair of elements to draw. Print the report.")
         return reports.worst_pair(self.panels, self.diverging)
@@ -95,7 +94,8 @@ class _Scorer:
             return {"": coordinates(blocks).scores(target, w)._asdict()}
 
         def standardize(blocks: Blocks, values: dict[str, Array]) -> dict:
-            return {"": {"w": coordinates(blocks).standardize(target, target.unconstrain(values))}}
+            u = target.unconstrain(target.structure.turned(values))
+            return {"": {"w": coordinates(blocks).standardize(target, u)}}
 
         numbers, sites = target.structure.numbers, target.sites
         values = {name: np.zeros(sites[name].shape) for name in target.names("latent")}
@@ -109,7 +109,7 @@ class _Scorer:
         )
 
     def of(self, values: dict[str, np.ndarray], blocks: Blocks) -> Scores:
-        """At rows of the model's own values."""
+        """At rows of the model's own values, as a tree holds them."""
         rows = {name: x[None] for name, x in values.items()}
         return self.at(blocks, self._standardize(blocks, rows)[""]["w"][0])
 

@@ -7,6 +7,7 @@ levels that a correction for many quantities needs.
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import optimize, signal, stats
 
 _STEPS = 100
 
@@ -21,8 +22,6 @@ class Band(NamedTuple):
 
 def _coverage(count: int, low: np.ndarray, high: np.ndarray) -> float:
     """The chance that every count of draws up to a point is within its limits."""
-    from scipy import signal, stats
-
     # Given their total, the points of a Poisson process are uniform draws.
     counts = np.arange(count + 1)
     step, inside = stats.poisson.pmf(counts, count / _STEPS), (counts == 0).astype(float)
@@ -33,8 +32,6 @@ def _coverage(count: int, low: np.ndarray, high: np.ndarray) -> float:
 
 def ecdf_band(count: int, alpha: float) -> Band:
     """The band that the ECDF of `count` uniform draws leaves with a chance of about `alpha`."""
-    from scipy import optimize, stats
-
     at = np.linspace(0, 1, _STEPS + 1)
 
     def limits(log_level: float) -> tuple[np.ndarray, np.ndarray]:

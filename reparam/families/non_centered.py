@@ -72,7 +72,7 @@ class NonCentered(Template, tag="NonCentered"):
             return whole
         return self._partly(whole, site.shape[site.enumerated :])
 
-    def _partly(self, whole: "Standardize", shape: Shape) -> Transform:
+    def _partly(self, whole: Standardize, shape: Shape) -> Transform:
         if not isinstance(whole.scale, Diagonal):
             raise ReparamError(
                 "centered= weighs each element's own scale, and this prior's elements are "

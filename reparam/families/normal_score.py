@@ -63,7 +63,7 @@ def _has_cdf(core: dist.Distribution) -> bool:
         return True
     try:
         jax.eval_shape(lambda: core.cdf(jnp.ones(core.shape())))
-    except (NotImplementedError, ImportError):
+    except NotImplementedError, ImportError:
         return False
     return supports.ends(core.support) is not None
 

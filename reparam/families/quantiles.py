@@ -14,7 +14,7 @@ def quantile(core: dist.Distribution, q: Array) -> Array:
     """`core.icdf(q)`, or the root: NumPyro's Gamma and Beta quantiles need TensorFlow."""
     try:
         return core.icdf(q)
-    except (NotImplementedError, ImportError):
+    except NotImplementedError, ImportError:
         return invert(core, core.cdf, q)
 
 

@@ -30,7 +30,7 @@ class Scale(Record, ABC):
     def log_det(self, shape: Shape) -> Array:
         """log|det| for each event of a value of this shape."""
 
-    def pooled(self, ndim: int) -> "Scale":
+    def pooled(self, ndim: int) -> Scale:
         """This scale, averaged over the axes that a value of `ndim` axes does not have."""
         own = ndim - self.event_dim + self.parameter_dim
         return jax.tree.map(lambda parameter: pool(parameter, own), self)

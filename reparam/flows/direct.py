@@ -34,7 +34,7 @@ class ElementwiseAffine(Layer, tag="ElementwiseAffine"):
         self._set(loc=jnp.zeros(dim), log_scale=jnp.zeros(dim))
 
     @classmethod
-    def of(cls, loc: Array, log_scale: Array) -> "ElementwiseAffine":
+    def of(cls, loc: Array, log_scale: Array) -> ElementwiseAffine:
         """The layer with these weights."""
         return cls.from_fields(dim=len(loc), name=None, loc=loc, log_scale=log_scale)
 
@@ -136,7 +136,7 @@ class HeavyTails(Layer, tag="HeavyTails"):
         self._set(log_weight=jnp.zeros(dim), skew=jnp.zeros(dim))
 
     @classmethod
-    def of(cls, log_weight: Array, skew: Array) -> "HeavyTails":
+    def of(cls, log_weight: Array, skew: Array) -> HeavyTails:
         """The layer with these weights."""
         return cls.from_fields(dim=len(skew), name=None, log_weight=log_weight, skew=skew)
 
@@ -204,7 +204,7 @@ class SomeTails(Layer, tag="SomeTails"):
         """Each element's."""
         return self._put(np.zeros(self.dim), self.tails.skew)
 
-    def like(self, tails: HeavyTails) -> "SomeTails":
+    def like(self, tails: HeavyTails) -> SomeTails:
         """The same size of layer for the elements that `tails` changes most."""
         places = np.argsort(-np.abs(tails.skew) - np.abs(tails.log_weight))[: len(self.places)]
         own = HeavyTails.of(tails.log_weight[places], tails.skew[places])

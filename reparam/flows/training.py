@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
+lazy import optax
 
 from reparam.errors import ReparamError, require_counts
 from reparam.flows.direct import ElementwiseAffine
@@ -59,15 +60,11 @@ def log_fisher_divergence(flow: Transform, draws: Array, scores: Array) -> Array
 
 @cache
 def _adam() -> Any:
-    import optax
-
     return optax.chain(optax.clip_by_global_norm(10.0), optax.scale_by_adam())
 
 
 def _optimizer(learning_rate: float | Callable) -> tuple[Any, float]:
     """Adam, and the factor on its updates. A constant stays outside, so that it can be changed."""
-    import optax
-
     if callable(learning_rate):
         return optax.chain(_adam(), optax.scale_by_learning_rate(learning_rate)), 1.0
     if np.ndim(learning_rate) or not 0 < learning_rate < math.inf:

@@ -50,7 +50,7 @@ class ScoredDraws:
     # The sites whose `w` is not their unconstrained value.
     moved: frozenset[str]
 
-    def take(self, rows: np.ndarray) -> "ScoredDraws":
+    def take(self, rows: np.ndarray) -> ScoredDraws:
         """These rows."""
         values = {name: x[rows] for name, x in self.values.items()}
         parts = self.scores.take(rows), values, self.chain[rows], self.diverging[rows]

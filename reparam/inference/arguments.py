@@ -1,13 +1,12 @@
 """A model's numerical arguments, by name, for ArviZ's `constant_data`."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from reparam.model.call import Call
+from reparam.model.call import Call, signature_of
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
@@ -30,7 +29,7 @@ def numerical_arguments(call: Call) -> dict[str, np.ndarray]:
     names: list[str] = []
     # Some callables have no signature.
     with suppress(TypeError, ValueError):
-        parameters = inspect.signature(call.model).parameters.values()
+        parameters = signature_of(call.model).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names += [f"argument_{i}" for i in range(len(names), len(call.args))]
     return dict(_arrays("", dict(zip(names, call.args)) | call.kwargs))

@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy import xarray
+lazy from arviz_base import dict_to_dataset
 
 from reparam.inference.arguments import numerical_arguments
 from reparam.inference.batches import EachDraw, Groups
@@ -129,14 +131,9 @@ class Converter:
             own = set(target.plain.names("latent", "discrete")) & set(trace) - self.summed_out
             plain = target.plain.trace({name: trace[name]["value"] for name in own})
         slots = {slot.name: slot for slot in Layout.of(target.plain.structure).slots}
-        return {
+        groups = {
             "posterior": {name: trace[name]["value"] for name in plan["posterior"]},
             "coordinates": {name: trace[name]["value"] for name in plan["coordinates"]},
-            "unconstrained_posterior": {
-                name: slots[name].unconstrain(plain[name])
-                for name in plan["unconstrained_posterior"]
-                if not supports.is_real(plain[name]["fn"].support)
-            },
             "log_jacobian": {
                 n: trace[n]["fn"].log_jacobian(latents[n]) for n in plan["log_jacobian"]
             },
@@ -146,6 +143,13 @@ class Converter:
             },
             "observed_data": {name: trace[name]["value"] for name in plan["observed_data"]},
         }
+        free = {
+            name: slots[name].unconstrain(plain[name])
+            for name in plan["unconstrained_posterior"]
+            if not supports.is_real(plain[name]["fn"].support)
+        }
+        groups = {name: target.structure.turned(group) for name, group in groups.items()}
+        return groups | {"unconstrained_posterior": free}
 
     def compile(self, like: Coordinates | None = None) -> Callable[..., Any]:
         """Start compiling, and return a function from draws and statistics to the tree.
@@ -191,8 +195,6 @@ class Converter:
 
     def dataset(self, arrays: dict[str, Array], group: str | None = None) -> Any:
         """A group of the tree. With no name, its arrays are draws of any sites."""
-        from arviz_base import dict_to_dataset
-
         plan = self.plan.get(group or "", {})
         if group is None:
             plan = {name: self._variable(name) for name in arrays}
@@ -206,8 +208,6 @@ class Converter:
         )
 
     def _tree(self, groups: Groups) -> Any:
-        import xarray
-
         groups["unconstrained_posterior"] = {
             name: groups["unconstrained_posterior"].get(name, groups["posterior"][name])
             for name in self.plan["unconstrained_posterior"]

@@ -21,7 +21,7 @@ class Variable(NamedTuple):
     dims: list[str]
 
     @classmethod
-    def of(cls, name: str, shape: Shape, dims: list[str | None]) -> "Variable":
+    def of(cls, name: str, shape: Shape, dims: list[str | None]) -> Variable:
         """With ArviZ's default names where `dims` has none."""
         # To import ArviZ for these would keep the sampler from compiling meanwhile.
         defaults = (f"{label(name)}_dim_{i}" for i in count())

@@ -183,7 +183,7 @@ class AutoFlow(AutoGuide):
         numpyro.sample(f"_{self.prefix}_flow", auxiliary, infer={"is_auxiliary": True})
         return {
             name: numpyro.sample(name, dist.Delta(x, event_dim=target.sites[name].event_dim))
-            for name, x in target.structure.in_run_order(handler.values).items()
+            for name, x in handler.values.items()
         }
 
     def reparameterize(self, params: dict[str, Any], *args: Any, **kwargs: Any) -> Transported:

@@ -4,6 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtri, ndtri
+lazy from arviz_stats.base import array_stats
 
 from reparam.indices import element_name
 from reparam.inference.dimensions import label
@@ -138,8 +140,6 @@ def _limits(chains: int, length: int, count: int, autocorrelation: float) -> tup
     `t / n` times a chi-squared variable over its degrees of freedom, and the log of an estimated
     ESS has a variance of about `10 / ESS`.
     """
-    from scipy.special import chdtri, ndtri
-
     degrees = 2 * chains - 1
     # Indicators understate a rank's autocorrelation, and the worst element is seldom a typical one.
     between = min(2 * autocorrelation, 5) * chdtri(degrees, 0.01 / count) / degrees
@@ -156,8 +156,6 @@ def _rescaled(x: np.ndarray) -> np.ndarray:
 
 
 def _bulk_and_tail(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from arviz_stats.base import array_stats
-
     tail = array_stats.ess(x, method="tail", prob=(0.05, 0.95))
     return np.nan_to_num(array_stats.ess(x)), np.nan_to_num(tail, nan=np.inf)
 
@@ -180,8 +178,6 @@ def least_ess(tree: Any, structure: Structure) -> Worst:
 
 def assess(tree: Any, structure: Structure) -> Health:
     """The health of a run, judged on the latents of `structure`."""
-    from arviz_stats.base import array_stats
-
     posterior = tree["posterior"]
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
     stats = tree["sample_stats"] if "sample_stats" in tree.children else {}

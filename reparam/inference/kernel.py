@@ -45,7 +45,7 @@ class Packed(Record):
     tuned_for: bytes = static()
 
     @classmethod
-    def of(cls, coordinates: Coordinates, tuned_for: bytes) -> "Packed":
+    def of(cls, coordinates: Coordinates, tuned_for: bytes) -> Packed:
         """The vectors of these."""
         leaves, tree = jax.tree.flatten(coordinates)
         types = tuple((np.result_type(x).name, np.shape(x)) for x in leaves)
@@ -99,10 +99,15 @@ class _Tuning(NamedTuple):
     starts: Chain
 
 
+def _by_site(target: Target, u: Array) -> dict[str, Array]:
+    """`u` as NumPyro's samplers hold it."""
+    return target.structure.turned(target.layout.split(u), np.ndim(u) - 1)
+
+
 @full_precision()
-def _reported(target: Target, u: Array | dict[str, Array]) -> dict[str, Array]:
+def _reported(target: Target, z: dict[str, Array]) -> dict[str, Array]:
     """The model's latent and deterministic sites."""
-    trace = target.trace(target.constrain(u))
+    trace = target.trace(target.constrain(target.structure.turned(z)))
     names = target.structure.with_draws(set(target.names("discrete")))
     return {name: trace[name]["value"] for name in names}
 
@@ -190,7 +195,8 @@ class NUTS(MCMCKernel):
         self._target = target = Target.of(self.model, call.args, call.kwargs)
         target.require_exact("reparam.NUTS")
         digest = fingerprint(
-            lambda u: (target.log_density(u), _reported(target, u)), np.zeros(target.layout.dim)
+            lambda u: (target.log_density(u), _reported(target, _by_site(target, u))),
+            np.zeros(target.layout.dim),
         )
         if digest == self._tuned_for:
             return
@@ -209,7 +215,7 @@ class NUTS(MCMCKernel):
         z, score, height = state.coordinates.whiten(scores)
         packed = Packed.of(self.tuned.coordinates, digest)
         self._tuning = _Tuning(
-            packed, state.step_size, target.layout.split(scores.u), Chain(z, -height, -score)
+            packed, state.step_size, _by_site(target, scores.u), Chain(z, -height, -score)
         )
         self._tuned_for = digest
 
@@ -223,11 +229,12 @@ class NUTS(MCMCKernel):
 
         @jax.jit
         def moved(state: NUTSState, params: dict[str, Array]) -> NUTSState:
-            coordinates, u = state.coordinates.unpacked(), as_float(target.layout.join(params))
+            coordinates = state.coordinates.unpacked()
+            u = as_float(target.layout.join(target.structure.turned(params)))
             z = coordinates.transform(coordinates.standardize(target, u))
             height, gradient = jax.value_and_grad(lambda z: -coordinates.log_density(target, z))(z)
             moving = {"position": z, "potential_energy": height, "z_grad": gradient}
-            return state._replace(z=target.layout.split(u), **moving)
+            return state._replace(z=_by_site(target, u), **moving)
 
         return moved(state, params)
 
@@ -299,7 +306,7 @@ class NUTS(MCMCKernel):
         warming = state.i < state.adapt_state.num_warmup
         count = 1 + jnp.where(warming, state.i, state.i - state.adapt_state.num_warmup)
         mean = state.mean_accept_prob + (made.acceptance_rate - state.mean_accept_prob) / count
-        u = target.layout.split(at(chain.z)[0][1])
+        u = _by_site(target, at(chain.z)[0][1])
         return NUTSState(
             state.i + 1, u, chain.potential_energy, made.energy,
             made.n_steps, made.acceptance_rate, mean, made.diverging,

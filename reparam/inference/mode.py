@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy.optimize import minimize
+lazy from scipy.sparse.linalg import LinearOperator, minres
 
 from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
@@ -23,7 +25,6 @@ _CONVERGED = 0.01
 def _newton_step(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float]:
     """A Newton step and the gain that it predicts. It uses gradients alone, which keep their
     digits in float32 after the density has stopped changing."""
-    from scipy.sparse.linalg import LinearOperator, minres
 
     def curvature(v: np.ndarray) -> np.ndarray:
         size = jnp.finfo(jnp.result_type(float)).eps ** (1 / 3) / max(np.linalg.norm(v), 1e-30)
@@ -71,8 +72,6 @@ def find_map(
         >>> print(f"{mode['x']:.2f}")
         1.00
     """
-    from scipy.optimize import minimize
-
     if space not in ("model", "coordinates"):
         raise ReparamError(f"space is {space!r}. Pass 'model' or 'coordinates'.")
     require_counts(num_starts=num_starts)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from numpyro import handlers
+lazy import xarray
 
 from reparam.devices import full_precision
 from reparam.errors import ReparamError, require_counts
@@ -73,15 +74,15 @@ def _simulate(
     forward = target.with_call(target.call.under(Forget, names=_observations(target)))
 
     def one(_: None, draw: tuple[dict[str, Array], Array]) -> dict:
-        fitted, key = draw[0], from_seed(draw[1])
+        fitted, key = target.structure.turned(draw[0]), from_seed(draw[1])
         given = {name: fitted[name] for name in choice.kept}
         if choice.recovered:
             key, own = jax.random.split(key)
-            at_draw = handlers.substitute(target.call, target.structure.in_run_order(fitted))
+            at_draw = handlers.substitute(target.call, fitted)
             discrete = draw_discrete(own, at_draw, target.structure)
             given |= {name: discrete[name] for name in choice.recovered}
         trace = forward.trace(given, key)
-        return {"draws": {name: trace[name]["value"] for name in wanted}}
+        return {"draws": target.structure.turned({name: trace[name]["value"] for name in wanted})}
 
     needed = {*choice.kept, *(target.names("latent") if choice.recovered else ())}
     fitted = {n: posterior[label(n)].transpose("chain", "draw", ...).values for n in needed}
@@ -94,7 +95,7 @@ def _simulate(
 def _observed_values(target: Target) -> dict[str, Array]:
     def values(latents: dict[str, Array]) -> dict[str, Array]:
         trace = target.trace(latents)
-        return {name: trace[name]["value"] for name in _observations(target)}
+        return target.structure.turned({n: trace[n]["value"] for n in _observations(target)})
 
     sites = {name: target.sites[name] for name in target.names("latent", "discrete")}
     return run_once(values, {name: np.zeros(s.shape, s.dtype) for name, s in sites.items()})
@@ -196,8 +197,6 @@ def predict(
         >>> tree["prior_predictive"]["y"].shape
         (1, 1000, 2)
     """
-    import xarray
-
     rng, call = generator(rng_key), Call.of(model, model_args, model_kwargs)
     require_counts(num_samples=num_samples)
     if tree is not None:

@@ -70,7 +70,7 @@ class RoundTripCheck:
             count = values.shape[0] * values.shape[1]
             rows = np.resize(spaced(count, self._size), self._size)
             draws[slot.name] = values.reshape(count, *slot.shape)[rows]
-        u = self._unconstrain(draws)
+        u = self._unconstrain(self.target.structure.turned(draws, 1))
         with np.errstate(all="ignore"):
             stretched, spread = _stretch(u)
             checked = np.concatenate([np.full(s.size, s.name in self.owners) for s in layout.slots])

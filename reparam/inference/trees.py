@@ -33,27 +33,18 @@ FROZEN_BOUND_FIX = "Register 'unconstrain' for it with reparam.apply, and sample
 def guide_draws(
     key: Array, guide: Callable, params: dict[str, Any], target: Target, count: int
 ) -> dict[str, Array]:
-    """Draws of a guide's sites, in the order of the data."""
+    """Draws of a guide's sites."""
     if isinstance(guide, AutoLaplaceApproximation):
         # Called as a function, this guide gives only the mode.
-        draws = guide.sample_posterior(key, params, sample_shape=(count,))
-        return in_data_order(target, draws, axis=1)
+        return guide.sample_posterior(key, params, sample_shape=(count,))
     predictive = Predictive(WholeData(guide), params=params, num_samples=count)
-    draws = predictive(key, *target.call.args, **target.call.kwargs)
-    return target.structure.in_run_order(draws, axis=1)
+    return predictive(key, *target.call.args, **target.call.kwargs)
 
 
 def _is_rerun(target: Target) -> bool:
     rerun: list[bool] = []
     jax.eval_shape(lambda: rerun.append(reruns_model(target.call.initial_trace(init_to_feasible))))
     return rerun[0]
-
-
-def in_data_order(target: Target, draws: dict[str, Array], axis: int) -> dict[str, Array]:
-    """A kernel's draws. NumPyro leaves a reverse `scan` backwards unless it reruns the model."""
-    if not any(site.loop == "reverse" for site in target.sites.values()) or _is_rerun(target):
-        return draws
-    return target.structure.in_run_order(draws, axis)
 
 
 def with_frozen_bounds(mcmc: MCMC, target: Target) -> list[str]:
@@ -128,7 +119,6 @@ def to_arviz(
         for name in with_frozen_bounds(result, target):
             raise ReparamError(f"Site {name!r}: {FROZEN_BOUND} {FROZEN_BOUND_FIX}")
         draws, stats, params = result.get_samples(group_by_chain=True), stats_of_mcmc(result), {}
-        draws = draws if isinstance(result.sampler, NUTS) else in_data_order(target, draws, axis=2)
     else:
         params = getattr(result, "params", result)
         if not isinstance(params, dict) or guide is None or not (model or hasattr(guide, "model")):

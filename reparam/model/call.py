@@ -1,18 +1,23 @@
 """A model with its arguments."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from reparam.errors import ReparamError
 from reparam.model.internals import Message, only
-from reparam.pytree import Array, is_array, is_traced
+from reparam.pytree import Array, is_array
+
+
+def signature_of(fn: Callable) -> inspect.Signature:
+    """That of a user's function, whose annotations may name things that were never imported."""
+    return inspect.signature(fn, annotation_format=Format.FORWARDREF)
 
 
 class _ArrayObservations(Messenger):
@@ -23,9 +28,6 @@ class _ArrayObservations(Messenger):
             return
         if not is_array(msg["value"]):
             msg["value"] = np.asarray(msg["value"])
-        # NumPyro checks NumPy data with NumPy, which fails on a bound that depends on a latent.
-        if is_traced(msg["fn"].support):
-            msg["value"] = jnp.asarray(msg["value"])
 
 
 class _Unseeded(Messenger):
@@ -45,7 +47,7 @@ class Call:
     kwargs: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> "Call":
+    def of(cls, model: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Call:
         """Check a user's `model`, `model_args` and `model_kwargs`."""
         if not callable(model):
             raise ReparamError(f"the model is {model!r}. Pass the key first, and then a function.")
@@ -60,18 +62,18 @@ class Call:
     def require_arguments(self) -> None:
         """Refuse arguments that do not fit the model's signature."""
         try:
-            inspect.signature(self.model).bind(*self.args, **self.kwargs)
+            signature_of(self.model).bind(*self.args, **self.kwargs)
         except TypeError as error:
             raise ReparamError(
                 f"the model cannot take these arguments ({error}). Pass its own, in model_args "
                 "and model_kwargs, or after the params in a new guide's sample_posterior."
             ) from None
 
-    def to(self, model: Callable) -> "Call":
+    def to(self, model: Callable) -> Call:
         """Another model, with the same arguments."""
         return Call(model, self.args, self.kwargs)
 
-    def under(self, handler: Callable, **options: Any) -> "Call":
+    def under(self, handler: Callable, **options: Any) -> Call:
         """The same call, with the model wrapped in a handler."""
         return self.to(handler(self.model, **options))
 

@@ -89,7 +89,7 @@ class Rewriter(Messenger):
     """Renames each registered site, and emits the original name as a deterministic one."""
 
     def __init__(
-        self, run: RunRecord, outer: "Rewriter | None" = None, *, weighted_outside: bool = False
+        self, run: RunRecord, outer: Rewriter | None = None, *, weighted_outside: bool = False
     ) -> None:
         super().__init__()
         self.seen: ChainMap[str, Message] = ChainMap() if outer is None else outer.seen.new_child()

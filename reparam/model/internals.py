@@ -160,7 +160,7 @@ class OuterHandlers:
         self.stack = stack
 
     @classmethod
-    def of(cls, handler: Messenger | None = None) -> "OuterHandlers":
+    def of(cls, handler: Messenger | None = None) -> OuterHandlers:
         """The handlers outside `handler`, or all that are active."""
         end = None if handler is None else _PYRO_STACK.index(handler)
         return cls(_PYRO_STACK[:end])
@@ -208,7 +208,7 @@ class OuterHandlers:
                 return strategy(probe)
         return None
 
-    def starting_at(self, msg: Message, value: Array) -> "OuterHandlers":
+    def starting_at(self, msg: Message, value: Array) -> OuterHandlers:
         """These handlers, with `init_to_value` told where this site starts."""
         stack = list(self.stack)
         for handler, probe in self._walk(msg):
@@ -284,7 +284,7 @@ class OuterHandlers:
         """Whether every density is masked out, as under `Predictive`."""
         return any(isinstance(h, handlers.mask) and h.mask is False for h in self.stack)
 
-    def settle(self, msg: Message) -> tuple["OuterHandlers", Message, Message]:
+    def settle(self, msg: Message) -> tuple[OuterHandlers, Message, Message]:
         """Apply outer scales and masks now, since a Jacobian must be kept out of them.
 
         Returns the other handlers, the message for them, and the message as plates will leave it.
@@ -319,10 +319,6 @@ class OuterHandlers:
         args = list(msg["args"])
         for i in (1, 2) if msg["fn"] is cond_wrapper else (0,):
             args[i] = wrap(args[i])
-            # NumPyro's `cond` ignores `replay`, so a guide's values would miss the branches.
-            for handler, _ in self._walk(msg) if msg["fn"] is cond_wrapper else ():
-                if isinstance(handler, handlers.replay):
-                    args[i] = handlers.replay(args[i], trace=handler.trace)
         msg["args"] = tuple(args)
 
 

@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     default: Array | None = None
 
     @classmethod
-    def of(cls, outside: OuterHandlers, site: Message, supplied: SuppliedValue | None) -> "Weights":
+    def of(cls, outside: OuterHandlers, site: Message, supplied: SuppliedValue | None) -> Weights:
         tempering = site.get("plate_to_scale", {}).get(None)
         if supplied is not None and supplied.guide_trace is not None:
             guide = supplied.guide_trace[supplied.name]

@@ -3,6 +3,9 @@
 from typing import Any
 
 import numpy as np
+lazy from arviz_base import from_dict
+lazy from arviz_plots import PlotCollection, plot_dist
+lazy from matplotlib.lines import Line2D
 
 from reparam.errors import ReparamError
 from reparam.plots.style import BLUE, GREY, ORANGE, as_text, legend_below, panels
@@ -10,8 +13,6 @@ from reparam.plots.style import BLUE, GREY, ORANGE, as_text, legend_below, panel
 
 def _tree(group: str, arrays: dict[str, np.ndarray]) -> Any:
     """ArviZ sees neutral names. The panels get the users' own as titles."""
-    from arviz_base import from_dict
-
     return from_dict(
         {group: {f"q{i}": np.atleast_2d(array) for i, array in enumerate(arrays.values())}}
     )
@@ -38,9 +39,6 @@ def _finish(collection: Any, names: Any, title: str) -> tuple[Any, list[Any]]:
 
 def overlay(runs: dict[str, dict[str, np.ndarray]], title: str) -> Any:
     """The densities of the same quantities in one or two runs."""
-    from arviz_plots import plot_dist
-    from matplotlib.lines import Line2D
-
     names = next(iter(runs.values()))
     styles: dict[str, Any] = {
         "color": [BLUE, ORANGE][: len(runs)],
@@ -87,8 +85,6 @@ def rank_ecdf(
 
 def supplied_against_needed(terms: dict[str, tuple[np.ndarray, np.ndarray]]) -> Any:
     """A right model's points lie on the diagonal."""
-    from arviz_plots import PlotCollection
-
     if not terms:
         raise ReparamError(
             "this audit met no Jacobian that varies, so it has no figure. Print it instead."

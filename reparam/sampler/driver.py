@@ -54,7 +54,7 @@ class Draws(NamedTuple):
         return jnp.hstack(self, dtype=self.z.dtype)
 
     @classmethod
-    def of(cls, z: np.ndarray, stats: np.ndarray) -> "Draws":
+    def of(cls, z: np.ndarray, stats: np.ndarray) -> Draws:
         """From the two parts of an array of such rows."""
         steps, diverging, *others = np.moveaxis(stats, -1, 0)
         return cls(z, steps.astype(int), diverging > 0, *others)

@@ -1,11 +1,8 @@
 """One whole chain of any NumPyro kernel, as a function that can be vectorized."""
 
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from numpyro.infer import BarkerMH
 
 from reparam.model.call import Call
 from reparam.pytree import Array
@@ -29,10 +26,6 @@ def run_kernel(
 
     def step(state: Any, _: None) -> tuple[Any, tuple]:
         new = kernel.sample(state, call.args, call.kwargs)
-        if isinstance(kernel, BarkerMH):
-            # It rejects a proposal that overflows, but lets the NaN into its step size for good.
-            keep = partial(jnp.where, jnp.isnan(new.accept_prob))
-            new = new._replace(adapt_state=jax.tree.map(keep, state.adapt_state, new.adapt_state))
         return new, record(new)
 
     total = warmup + draws * thinning

@@ -44,7 +44,7 @@ def _references(item: Any, name: str) -> list[tuple[str, Any]]:
         modules = [m for _, m in found if isinstance(m, ModuleType) and not _is_library(m.__name__)]
         found += [(n, vars(module)[n]) for module in modules for n in used if n in vars(module)]
         return [*found, (name, item.__defaults__), (name, item.__kwdefaults__)]
-    if isinstance(item, dict | MappingProxyType):
+    if isinstance(item, dict | frozendict | MappingProxyType):
         return [(key if isinstance(key, str) else name, value) for key, value in item.items()]
     if isinstance(item, list | tuple):
         return [(name, value) for value in item if not np.isscalar(value)]

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
+lazy from numpyro.contrib import funsor
 
 from reparam.errors import ReparamError
 from reparam.model.call import Call
@@ -29,8 +30,6 @@ def _free_axis(structure: Structure) -> int:
 
 def draw_discrete(key: Array, model: Callable[[], Any], structure: Structure) -> dict[str, Array]:
     """The discrete latents, from their posterior given the data and the latents that are set."""
-    from numpyro.contrib import funsor
-
     listed = funsor.config_enumerate(handlers.seed(model, 0))
     drawn = funsor.infer_discrete(listed, _free_axis(structure), temperature=1, rng_key=key)
     with only([]), warnings.catch_warnings():
@@ -44,8 +43,6 @@ def draw_discrete(key: Array, model: Callable[[], Any], structure: Structure) ->
 
 def summed_out(model: Callable[[], Any], structure: Structure) -> tuple[Array, dict[str, Message]]:
     """The log density with the discrete latents summed out, and the trace that lists them."""
-    from numpyro.contrib import funsor
-
     model = funsor.enum(funsor.config_enumerate(handlers.seed(model, 0)), _free_axis(structure))
     with only([]):
         return funsor.log_density(model, (), {}, {})
@@ -92,7 +89,7 @@ def _require_broadcasting(call: Call, structure: Structure) -> None:
 
     def attempt(key: Array) -> dict[str, Array]:
         drawn = call.initial_trace(init_anywhere, key)
-        values = structure.in_run_order({n: drawn[n]["value"] for n in structure.names("latent")})
+        values = {name: drawn[name]["value"] for name in structure.names("latent")}
         listed = summed_out(handlers.substitute(call, values), structure)[1]
         return {name: _agrees(name, drawn, listed) for name in children}
 

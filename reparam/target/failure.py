@@ -8,6 +8,7 @@ from reparam.errors import ReparamError
 from reparam.families.parameters import parameter_checks
 from reparam.pytree import Array
 from reparam.target.data import rows
+from reparam.target.structure import turned
 from reparam.target.target import Target
 
 
@@ -51,6 +52,7 @@ def explain_failure(
         )
     name, parameter, bad = culprit
     site = target.sites[name]
+    bad = turned(bad, site.loop)
     if parameter:
         cause = f"its {parameter}{rows(bad)} is NaN or outside the range that its family allows"
     elif site.kind == "factor" and site.parents:

@@ -25,7 +25,7 @@ from reparam.model.jacobian import with_jacobian
 from reparam.model.sites import NewSite, send_enumerated_prior
 from reparam.pytree import Array
 from reparam.target.layout import Layout, Slot
-from reparam.target.structure import may_be_angle
+from reparam.target.structure import may_be_angle, turned
 from reparam.transforms.base import sum_last
 from reparam.transforms.circular import wrap
 from reparam.transforms.stack import Stack
@@ -105,14 +105,15 @@ class SetLatents(Messenger):
         self.layout.require_all(self.latents)
         return result
 
-    def run(self, model: Callable[[], Any], values: dict[str, Array] | None = None) -> "SetLatents":
+    def run(self, model: Callable[[], Any], values: dict[str, Array] | None = None) -> SetLatents:
         """Run `model` unseen by any active handler, with `values` for sites outside the layout."""
         Call(self.execute, (model,), {}).trace(values or {})
         return self
 
     def vector(self, field: str) -> Array:
         """One field of `Latent`, over all sites."""
-        return self.layout.join({name: getattr(site, field) for name, site in self.latents.items()})
+        parts = {n: turned(getattr(self.latents[n], field), s.loop) for n, s in self.slots.items()}
+        return self.layout.join(parts)
 
     @property
     def values(self) -> dict[str, Array]:
@@ -184,7 +185,7 @@ class SetLatents(Messenger):
         """Store a site's values, after those of any steps that were run apart."""
         parts = [latent if stacked else jax.tree.map(lambda x: x[None], latent)]
         if name in self.latents:
-            parts.insert(self.slots[name].loop == "reverse", self.latents[name])
+            parts.insert(0, self.latents[name])
         self.latents[name] = (
             jax.tree.map(lambda *x: jnp.concatenate(x), *parts) if parts[1:] else parts[0]
         )

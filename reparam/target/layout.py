@@ -11,7 +11,7 @@ from reparam.densities.law import site_of
 from reparam.errors import ReparamError
 from reparam.model.internals import Message
 from reparam.pytree import Array, Record, Shape, namespace, static
-from reparam.target.structure import Structure
+from reparam.target.structure import Structure, turned
 from reparam.transforms.base import as_float
 from reparam.transforms.unconstrain import free_map
 
@@ -49,9 +49,10 @@ class Slot(Record, tag="Slot"):
             )
 
     def unconstrain(self, site: Message) -> Array:
-        """The unconstrained value of a site in a trace."""
+        """The part of `u` for a site in a trace."""
         x = as_float(site["value"])
-        return x if self.circular else free_map(site_of(site["fn"])[1].support)(x)
+        u = x if self.circular else free_map(site_of(site["fn"])[1].support)(x)
+        return turned(u, self.loop)
 
 
 class Layout(Record, tag="Layout"):
@@ -61,7 +62,7 @@ class Layout(Record, tag="Layout"):
     aliases: tuple[str, ...] = static()
 
     @classmethod
-    def of(cls, structure: Structure) -> "Layout":
+    def of(cls, structure: Structure) -> Layout:
         """The layout of a model's continuous latents."""
         sites = structure.sites
         slots = tuple(
@@ -76,7 +77,7 @@ class Layout(Record, tag="Layout"):
         """The length of the vector."""
         return sum(slot.size for slot in self.slots)
 
-    def matches(self, other: "Layout") -> bool:
+    def matches(self, other: Layout) -> bool:
         """Whether the two have the same latents, of the same shapes."""
         return jax.tree.structure(self) == jax.tree.structure(other)  # type: ignore[operator]
 

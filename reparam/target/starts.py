@@ -30,7 +30,7 @@ class Points(NamedTuple):
     log_density: np.ndarray
     gradient: np.ndarray
 
-    def valid(self) -> "Points":
+    def valid(self) -> Points:
         """Those where all is finite."""
         rows = np.isfinite(np.column_stack(self)).all(1)
         return Points(*(field[rows] for field in self))
@@ -65,7 +65,7 @@ def checked_strategy(target: Target, strategy: Any) -> Callable:
             f"Site {name!r}: it has an initial value, but the model has no such latent. "
             + suggest(name, known)
         )
-    return init_to_value(values=target.structure.in_run_order(strategy.keywords["values"]))
+    return init_to_value(values=strategy.keywords["values"])
 
 
 class Starts:

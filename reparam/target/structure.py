@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import distributions as dist
 from numpyro import handlers
 from numpyro.distributions import constraints
@@ -17,7 +18,7 @@ from reparam.families.table import free_location_scale
 from reparam.model.call import Call
 from reparam.model.internals import Message, is_reversed_scan, left_control_flow, only
 from reparam.model.sites import CombinedSite, Coordinate
-from reparam.pytree import Array, Shape, is_array
+from reparam.pytree import Array, Shape, is_array, namespace
 from reparam.transforms import supports
 from reparam.transforms.circular import Circular
 from reparam.transforms.scanned import Scanned
@@ -100,17 +101,19 @@ class Structure(NamedTuple):
             if self.sites[name].kind == "latent" or not summed_out & self.sites[name].inputs
         ]
 
-    def in_run_order(self, values: dict[str, Array], axis: int = 0) -> dict[str, Array]:
-        """`values`, turned round along `axis` at the sites of a reverse `scan`.
+    def turned(self, values: dict[str, Array], axis: int = 0) -> dict[str, Array]:
+        """`values`, with each that belongs to a site `turned`."""
+        loops = {name: site.loop for name, site in self.sites.items()}
+        return {name: turned(x, loops.get(name), axis) for name, x in values.items()}
 
-        NumPyro's handlers take such a site's values in the order of the steps, and its trace
-        gives them in the order of the data.
-        """
-        backwards = {name for name, site in self.sites.items() if site.loop == "reverse"}
-        return {
-            name: jnp.flip(jnp.asarray(x), axis) if name in backwards and jnp.ndim(x) else x
-            for name, x in values.items()
-        }
+
+def turned(x: Array, loop: str | None, axis: int = 0) -> Array:
+    """A reverse `scan`'s site, from the order of its steps to that of its data, or back.
+
+    Traces and dicts of values follow NumPyro, and list the steps. Trees, row numbers and the vector
+    `u`, which saved coordinates refer to, follow the data.
+    """
+    return namespace(x).flip(x, axis) if loop == "reverse" and np.ndim(x) > axis else x
 
 
 def _is_unwrapped(fn: dist.Distribution) -> bool:

@@ -21,7 +21,7 @@ from reparam.target.edits import refresh_edited
 from reparam.target.enumeration import require_summable, summed_out
 from reparam.target.latents import ParameterCheck, SetLatents
 from reparam.target.layout import Layout
-from reparam.target.structure import SiteInfo, Structure, find_structure
+from reparam.target.structure import SiteInfo, Structure, find_structure, turned
 
 # The key of the terms that only have a value together, once discrete latents are summed out.
 ENUMERATED = "(enumerated)"
@@ -50,7 +50,7 @@ class Target:
         kwargs: dict[str, Any] | None = None,
         *,
         check_data: bool = True,
-    ) -> "Target":
+    ) -> Target:
         """Trace `model`. Unless its data are placeholders, refuse those that it cannot have."""
         call = Call.of(model, args, kwargs)
         refresh_edited(call)
@@ -65,13 +65,13 @@ class Target:
             raise
         return cls(call, structure)._with_dependencies(check_data)
 
-    def _with_dependencies(self, check_data: bool) -> "Target":
+    def _with_dependencies(self, check_data: bool) -> Target:
         observed = self.names("observed") if check_data else []
 
         def parts(latents: dict[str, Array]) -> tuple[dict, dict[str, Flaws]]:
             trace, flaws = self.trace(latents), {}
             for name in observed:
-                found = find_flaws(trace[name])
+                found = Flaws(*(turned(x, self.sites[name].loop) for x in find_flaws(trace[name])))
                 require_no_flaws(name, self.sites[name].family, found)
                 flaws[name] = Flaws(*(x if is_traced(x) else None for x in found))
             return {n: (_parameters(trace[n]), trace[n]["value"]) for n in self.sites}, flaws
@@ -118,7 +118,7 @@ class Target:
         return arrays, (self.call.model, tree, others, self.structure)
 
     @classmethod
-    def tree_unflatten(cls, fixed: tuple, arrays: list) -> "Target":
+    def tree_unflatten(cls, fixed: tuple, arrays: list) -> Target:
         model, tree, others, structure = fixed
         leaves = [array if x is None else x for x, array in zip(others, arrays)]
         return cls(Call(model, *jax.tree.unflatten(tree, leaves)), structure)
@@ -146,13 +146,13 @@ class Target:
             )
 
     @cached_property
-    def plain(self) -> "Target":
+    def plain(self) -> Target:
         """The same model in its own coordinates, with no registered transform."""
         if not any(site.role for site in self.sites.values()):
             return self
         return Target.of(Plain(self.call.model), self.call.args, self.call.kwargs, check_data=False)
 
-    def with_call(self, call: Call) -> "Target":
+    def with_call(self, call: Call) -> Target:
         """This target for other data of the same shapes, or a model with the same sites."""
         return Target(call, self.structure)
 
@@ -179,7 +179,7 @@ class Target:
 
     def trace(self, values: dict[str, Array], rng_key: Array = 0) -> dict[str, Message]:
         """One run, with these latents set and any others drawn."""
-        return self.call.trace(self.structure.in_run_order(values), rng_key)
+        return self.call.trace(values, rng_key)
 
     def constrain(self, u: Array) -> dict[str, Array]:
         """The value of each continuous latent."""
@@ -211,5 +211,5 @@ class Target:
 
     def log_joint(self, values: dict[str, Array]) -> Array:
         """The log density of the continuous latents' own values, with no Jacobian."""
-        check = ParameterCheck(handlers.substitute(self.call, self.structure.in_run_order(values)))
+        check = ParameterCheck(handlers.substitute(self.call, values))
         return sum(self._sample_terms(check).values()) + check.log_density

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from types import FunctionType, MappingProxyType
+from types import FunctionType
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -24,9 +24,9 @@ class Site(NamedTuple):
     # Leading axes of `shape` that list the values of enumerated discrete parents.
     enumerated: int = 0
     # The layers that the values have passed through since `distribution`.
-    earlier: tuple["Transform", ...] = ()
+    earlier: tuple[Transform, ...] = ()
     # The values of the model's earlier sites, by name.
-    latents: Mapping[str, Array] = MappingProxyType({})
+    latents: Mapping[str, Array] = frozendict()
 
 
 class Entry(NamedTuple):
@@ -114,7 +114,7 @@ class Transform(Frozen, transforms.Transform, ABC):
         return self.forward_and_log_det(as_float(x))[1]
 
     @property
-    def inv(self) -> "Transform":
+    def inv(self) -> Transform:
         """The generative direction, from coordinate to value."""
         return Inverse(self)
 
@@ -143,11 +143,11 @@ class Transform(Frozen, transforms.Transform, ABC):
         """
         return [Entry(self.label, *self.forward_and_log_det(as_float(x)))]
 
-    def specialize(self, site: Site) -> "Transform":
+    def specialize(self, site: Site) -> Transform:
         """This transform, with whatever it takes from the site filled in."""
         return self
 
-    def between_free(self, support: Constraint) -> "list[Transform] | None":
+    def between_free(self, support: Constraint) -> list[Transform] | None:
         """The same map between the unconstrained coordinates of `support` and of its image.
 
         Densities take this path where there is one, since it neither overflows nor rounds onto

@@ -40,7 +40,7 @@ class Pair(Record):
         return f"the inverse of {self.name}" if self.backwards else self.name
 
     @property
-    def reverse(self) -> "Pair":
+    def reverse(self) -> Pair:
         """The same map, starting from the other side."""
         return Pair(self.map, self.targets, self.sources, self.name, not self.backwards)
 

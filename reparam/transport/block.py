@@ -68,7 +68,7 @@ class Block(Record, ABC):
         """Those that it moves. `site` is the first."""
         return [self.site]
 
-    def part(self, name: str) -> "Block":
+    def part(self, name: str) -> Block:
         """A block that does the same for one of `sites` alone."""
         return self
 

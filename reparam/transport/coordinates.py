@@ -29,7 +29,7 @@ class Transport(SetLatents):
 
     def __init__(
         self,
-        coordinates: "Coordinates",
+        coordinates: Coordinates,
         vector: Array,
         log_det: Array = 0.0,
         *,
@@ -83,7 +83,7 @@ class Scores(NamedTuple):
     variance: Array
     log_density_w: Array
 
-    def take(self, rows: Array) -> "Scores":
+    def take(self, rows: Array) -> Scores:
         """These rows."""
         return Scores(*(field[rows] for field in self))
 

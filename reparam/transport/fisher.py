@@ -22,11 +22,11 @@ class ScoredPoints(NamedTuple):
     x: np.ndarray
     score: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "ScoredPoints":
+    def take(self, rows: np.ndarray) -> ScoredPoints:
         """These rows."""
         return ScoredPoints(self.x[rows], self.score[rows])
 
-    def through(self, *layers: Any) -> "ScoredPoints":
+    def through(self, *layers: Any) -> ScoredPoints:
         """The points after these layers."""
         for layer in layers:
             self = ScoredPoints(*layer.pull_back(*self)[:2])

@@ -38,7 +38,7 @@ class PseudoObservations(Record, tag="PseudoObservations"):
     @classmethod
     def at_zero(
         cls, shape: Shape, features: int, neighbours: int, precision: float, *, full: bool = False
-    ) -> "PseudoObservations":
+    ) -> PseudoObservations:
         """The same for every element. If `full`, the last axis shares a precision matrix."""
         unit = np.eye(shape[-1]) if full else 1.0
         return cls(
@@ -60,7 +60,7 @@ class PseudoObservations(Record, tag="PseudoObservations"):
         """Whether the last axis shares a precision matrix."""
         return self.precision.ndim > self.mean.ndim
 
-    def at_step(self, at_step: Callable[[Array], Array]) -> "PseudoObservations":
+    def at_step(self, at_step: Callable[[Array], Array]) -> PseudoObservations:
         """Those of the current step of a `scan`."""
         by_element = ("precision", "mean", "slopes", "pulls", "anchors")
         return self.replace(**{name: at_step(getattr(self, name)) for name in by_element})

@@ -20,7 +20,7 @@ class Whitening(VectorTransform):
     flow: Stack | None = None
 
     @classmethod
-    def identity(cls, dim: int, rank: int, *, skew: bool) -> "Whitening":
+    def identity(cls, dim: int, rank: int, *, skew: bool) -> Whitening:
         """With room for a linear map of this `rank`, and perhaps for a `skew`."""
         zeros = np.zeros(dim)
         return cls(
@@ -30,23 +30,23 @@ class Whitening(VectorTransform):
             HeavyTails.of(zeros, zeros) if skew else None,
         )
 
-    def cleared(self) -> "Whitening":
+    def cleared(self) -> Whitening:
         """The identity with the same room, and no flow."""
         identity = self.identity(*self.linear.directions.shape, skew=self.tails is not None)
         return identity.with_some_tails() if isinstance(self.tails, SomeTails) else identity
 
-    def with_some_tails(self) -> "Whitening":
+    def with_some_tails(self) -> Whitening:
         """With room for a skew in as many elements as a fit gives one."""
         dim, zeros = self.linear.dim, np.zeros(MOST_MARGINS)
         places, tails = np.arange(MOST_MARGINS, dtype=np.uint32), HeavyTails.of(zeros, zeros)
         return self.replace(tails=SomeTails(dim, places, tails))
 
-    def with_margins(self, margins: ElementwiseAffine, tails: HeavyTails) -> "Whitening":
+    def with_margins(self, margins: ElementwiseAffine, tails: HeavyTails) -> Whitening:
         """With these, in the room that it has for them."""
         some = self.tails.like(tails) if isinstance(self.tails, SomeTails) else None
         return self.replace(margins=margins, tails=some or tails)
 
-    def holding(self, pruned: Stack) -> "Whitening":
+    def holding(self, pruned: Stack) -> Whitening:
         """The map that `pruned` stands for, in the room of this identity."""
         (diagonal, *rest), parts = pruned.layers, {}
         for name, kind in (

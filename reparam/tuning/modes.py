@@ -19,13 +19,13 @@ class Profile(NamedTuple):
     spread: np.ndarray
 
     @classmethod
-    def of(cls, z: np.ndarray, log_density: np.ndarray) -> "Profile":
+    def of(cls, z: np.ndarray, log_density: np.ndarray) -> Profile:
         """By quantiles, which heavy tails do not inflate."""
         columns = np.column_stack([z, np.linalg.norm(z, axis=1), log_density])
         low, center, high = np.quantile(columns, [0.1, 0.5, 0.9], axis=0)
         return cls(center, (high - low) / 2.56)
 
-    def is_apart(self, other: "Profile") -> bool:
+    def is_apart(self, other: Profile) -> bool:
         """Whether the two cannot be draws from the same region."""
         narrow, wide = np.minimum(self.spread, other.spread), np.maximum(self.spread, other.spread)
         near = (np.abs(self.center - other.center) <= _SHIFT * wide) & (wide <= _RATIO * narrow)

@@ -25,7 +25,7 @@ class Candidates(NamedTuple):
     at_home: np.ndarray
     counts: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Candidates":
+    def take(self, rows: np.ndarray) -> Candidates:
         """These rows."""
         return Candidates(*(field[rows] for field in self))
 

@@ -52,7 +52,7 @@ def _places(target: Target, regions: list[Region]) -> list[str]:
 
     def values(u: np.ndarray) -> dict:
         trace = target.trace(target.constrain(u))
-        return {name: trace[name]["value"] for name in names}
+        return target.structure.turned({name: trace[name]["value"] for name in names})
 
     draws = run_once(partial(map_rows, values), np.concatenate([r.u for r in regions]))
     shapes = [target.sites[name].shape for name in names]

@@ -68,11 +68,11 @@ class TuningState(NamedTuple):
         u = self.windows[-1].u
         return u[:, u.shape[1] // 2 :][:, ::-1].swapaxes(0, 1).reshape(-1, self.dim)
 
-    def split(self) -> tuple["TuningState", np.random.Generator]:
+    def split(self) -> tuple[TuningState, np.random.Generator]:
         """The state with a new seed, and a generator to use now."""
         rng = np.random.default_rng(self.seed)
         return self._replace(seed=int(rng.integers(2**63))), rng
 
-    def noting(self, note: str) -> "TuningState":
+    def noting(self, note: str) -> TuningState:
         """The state with `note` for the report."""
         return self._replace(notes=tuple(dict.fromkeys((*self.notes, note))))

@@ -1,12 +1,11 @@
 """A tuned model, and reading one from a file."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from reparam import storage
 from reparam.errors import ReparamError
-from reparam.model.call import Call
+from reparam.model.call import Call, signature_of
 from reparam.pytree import Record, static
 from reparam.target import Target
 from reparam.transport.coordinates import Coordinates
@@ -93,7 +92,7 @@ def load(
     if model is None:
         raise ReparamError(f"{path} holds coordinates and no code. Call load(path, model).")
     call = Call.of(model, model_args, model_kwargs)
-    parameters = inspect.signature(model).parameters.values()
+    parameters = signature_of(model).parameters.values()
     needs_arguments = any(
         p.default is p.empty and p.kind < p.VAR_KEYWORD and p.kind != p.VAR_POSITIONAL
         for p in parameters

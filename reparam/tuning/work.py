@@ -48,7 +48,7 @@ class Work(NamedTuple):
     step: float
 
     @classmethod
-    def of(cls, gradient: Any, dim: int) -> "Work":
+    def of(cls, gradient: Any, dim: int) -> Work:
         """From the jaxpr of a `gradient`."""
         count, cost = _operations(gradient)
         return cls(_COMPILATION + _COMPILED_OPERATION * count, cost + _STEP + _STEP_ELEMENT * dim)
@@ -70,7 +70,7 @@ class Mixing(NamedTuple):
     share: float
 
     @classmethod
-    def of(cls, draws: Draws) -> "Mixing":
+    def of(cls, draws: Draws) -> Mixing:
         """From the part of a window in which the step size has settled."""
         late = slice(min(draws.z.shape[1] // 5, 10), None)
         z = draws.z[:, late]

@@ -144,7 +144,7 @@ def test_the_table_is_complete():
         support = inspect.getattr_static(cls, "support")
         try:
             return not support.is_discrete
-        except (AttributeError, NotImplementedError):
+        except AttributeError, NotImplementedError:
             return True
 
     classes = {name: getattr(dist, name) for name in set(dist.__all__) - {"Distribution"}}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reparam.tables import Report, Table
+lazy from reparam.plots import reports
 
 MEANINGS = {
     "missing": "The Jacobian is missing",
@@ -89,7 +90,5 @@ class Audit(Report):
         Raises:
             ReparamError: If the audit met no Jacobian that varies.
         """
-        from reparam.plots import reports
-
         worst = sorted(self.terms.items(), key=lambda item: -np.ptp(np.subtract(*item[1])))
         return reports.supplied_against_needed(dict(worst[:most]))

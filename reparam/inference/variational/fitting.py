@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from reparam.indices import spaced
 from reparam.inference.variational.importance import Corrected, Proposals, correct
@@ -61,8 +62,6 @@ class NormalGuide:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows of `z` from a Latin hypercube, whose quantiles have little noise."""
-        from scipy.special import ndtri
-
         strata = ndtri((np.arange(count) + rng.uniform(0.01, 0.99, count)) / count)
         z = np.repeat(strata.astype(np.float32)[None], len(self.loc), 0)
         z = rng.permuted(z, axis=1, out=z).T

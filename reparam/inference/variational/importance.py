@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+lazy from arviz_stats.base import array_stats
 
 # Above this k, the weights are unreliable.
 MOST_K = 0.7
@@ -32,8 +33,6 @@ class Corrected(NamedTuple):
 
 def smoothed(rng: np.random.Generator, log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     """Weights that sum to 1, and Pareto's k."""
-    from arviz_stats.base import array_stats
-
     valid = np.isfinite(log_ratios)
     if valid.sum() < 50:
         return np.full(len(valid), 1 / len(valid)), np.inf

@@ -35,7 +35,7 @@ class _Stretch(NamedTuple):
     root: Array
 
     @classmethod
-    def of(cls, g: Array, sign: int) -> "_Stretch":
+    def of(cls, g: Array, sign: int) -> _Stretch:
         """The inverse square root of `I + sign g g'`."""
         square = g @ g
         return cls(g / jnp.sqrt(square + 1e-30), jnp.sqrt(jnp.abs(1 + sign * square)))

@@ -51,18 +51,18 @@ class Entries(NamedTuple):
     values: np.ndarray
 
     @classmethod
-    def join(cls, parts: list["Entries"]) -> "Entries":
+    def join(cls, parts: list[Entries]) -> Entries:
         """Those of all `parts` that are finite and not zero."""
         whole = [np.concatenate(x) for x in zip(*(np.broadcast_arrays(*p) for p in parts))]
         return cls(*(x[np.nan_to_num(whole[-1], posinf=0, neginf=0) != 0] for x in whole))
 
     @classmethod
-    def fixed(cls, rows: np.ndarray | int, values: np.ndarray) -> "Entries":
+    def fixed(cls, rows: np.ndarray | int, values: np.ndarray) -> Entries:
         """One in each column, whatever the hyperparameters."""
         return cls(np.asarray(rows), np.arange(len(values)), np.array(0), np.array(0), values)
 
     @classmethod
-    def of(cls, term: Term, dependence: Dependence, factors: Factors, total_row: int) -> "Entries":
+    def of(cls, term: Term, dependence: Dependence, factors: Factors, total_row: int) -> Entries:
         """Those of one term. The vector of any total goes in this row."""
         elements, rows, columns = term.elements, term.rows, term.columns
         places = np.where(np.arange(len(rows)) < len(term.pattern.rows), elements[rows], total_row)
@@ -75,7 +75,7 @@ class Entries(NamedTuple):
             ]
         return cls.join(found)
 
-    def shifted(self, loc: np.ndarray) -> "Entries":
+    def shifted(self, loc: np.ndarray) -> Entries:
         """For the elements less `loc`, so that a far-off location costs float32 no digits."""
         rows, columns, left, right, values = (x[self.rows < len(loc)] for x in self)
         last = np.array(len(loc))
@@ -83,7 +83,7 @@ class Entries(NamedTuple):
         upper = Entries(last, columns, left, right, -values * loc[rows] * (rows != columns))
         return Entries.join([self, lower, upper])
 
-    def scaled(self, scale: np.ndarray) -> "Entries":
+    def scaled(self, scale: np.ndarray) -> Entries:
         """For the elements over `scale`."""
         by_row = np.append(scale, 1)[np.minimum(self.rows, len(scale))]
         return self._replace(values=self.values * by_row * scale[self.columns])

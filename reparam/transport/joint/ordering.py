@@ -43,7 +43,7 @@ def _priced(order: np.ndarray, factor: sparse.sparray, extra: int, complete: boo
     return Plan(order, pattern, int(costs.argmin()), float(costs.min()), complete)
 
 
-def _factor(matrix: sparse.sparray, ordering: str = "NATURAL") -> "sparse.linalg.SuperLU":
+def _factor(matrix: sparse.sparray, ordering: str = "NATURAL") -> sparse.linalg.SuperLU:
     options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
     return splu(sparse.csc_matrix(matrix), ordering, **options)
 

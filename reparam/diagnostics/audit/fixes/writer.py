@@ -96,7 +96,7 @@ class Writer:
         program = self.graph.compile(run, list(used.values()))
         try:
             found = np.array([program(x) for x in self.points])
-        except (TypeError, ValueError, IndexError, NameError):
+        except TypeError, ValueError, IndexError, NameError:
             return False
         return bool(np.ptp(found - self.wanted) <= 1e-4 * np.ptp(self.wanted))
 

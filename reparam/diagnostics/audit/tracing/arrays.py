@@ -5,9 +5,8 @@ NumPy computes `W @ y` before JAX can watch. To follow `y` through it, the model
 """
 
 import copy
-import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -18,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.primitives import Messenger
 
-from reparam.model.call import Call
+from reparam.model.call import Call, signature_of
 from reparam.pytree import Array, is_traced
 
 _LIBRARIES = {"jax", "numpy", "numpyro", "scipy", "reparam", *sys.stdlib_module_names}
@@ -85,7 +84,7 @@ class _Copier:
         if isinstance(value, MethodType) and not is_library(value.__module__):
             return MethodType(self(name, value.__func__), self("self", value.__self__))
         self.copies[id(value)] = value
-        if type(value) in (dict, list) or isinstance(value, tuple):
+        if type(value) in (dict, frozendict, list) or isinstance(value, tuple):
             self.copies[id(value)] = self._container(name, value)
         elif isinstance(value, ModuleType) and not is_library(value.__name__):
             self.copies[id(value)] = self._module(name, value)
@@ -104,19 +103,20 @@ class _Copier:
         return new if arrays else module
 
     def _container(self, name: str, value: Any) -> Any:
-        items = value.items() if isinstance(value, dict) else enumerate(value)
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
         if len(value) > _LONGEST_CONTAINER:
             return value
         own = {key: self(f"{name}[{key!r}]", x) for key, x in items}
         if all(x is value[key] for key, x in own.items()):
             return value
-        return own if type(value) is dict else getattr(value, "_make", type(value))(own.values())
+        make = getattr(value, "_make", type(value))
+        return make(own if isinstance(value, Mapping) else own.values())
 
     def arguments(self, fn: Callable, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         names: list[str] = []
         # Many built-in functions have no signature.
         with suppress(ValueError, TypeError):
-            parameters = inspect.signature(getattr(fn, "fn", None) or fn).parameters.values()
+            parameters = signature_of(getattr(fn, "fn", None) or fn).parameters.values()
             names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         names += [f"args[{i}]" for i in range(len(names), len(args))]
         return tuple(map(self, names, args)), {key: self(key, x) for key, x in kwargs.items()}

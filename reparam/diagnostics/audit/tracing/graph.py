@@ -28,7 +28,7 @@ class Mark(str):
 
     note: Any
 
-    def __new__(cls, role: str, note: Any = None) -> "Mark":
+    def __new__(cls, role: str, note: Any = None) -> Mark:
         mark = super().__new__(cls, role)
         mark.note = note
         return mark

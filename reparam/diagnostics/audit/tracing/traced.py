@@ -85,7 +85,7 @@ class Traced:
         self._names = {var: name for name, var in self.latents.items()}
 
     @classmethod
-    def with_data(cls, target: Target) -> "Traced":
+    def with_data(cls, target: Target) -> Traced:
         """Follow as many of the model's arrays as it can do without knowing their values."""
         arrays = list({id(x): x for _, x in named_arrays(target.call) if x.size > 1}.values())
         groups = [[x for x in arrays if x.dtype.kind in kinds] for kinds in ("iu", "f")]
