@@ -58,7 +58,9 @@ def dirichlet(d: Any) -> LocationScale:
 
 def one_sided(room: Array, d: Any) -> LocationScale:
     """A family that is truncated `room` away from its mode."""
-    return rough(*_log_gap(room, d.base_dist.scale))
+    loc, scale, bounded = d.base_dist.loc, d.base_dist.scale, jnp.isfinite(room)
+    mean, sd = _log_gap(jnp.where(bounded, room, 0.0), scale)
+    return rough(jnp.where(bounded, mean, loc), jnp.where(bounded, sd, scale))
 
 
 def two_sided(d: Any) -> LocationScale:

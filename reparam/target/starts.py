@@ -10,6 +10,7 @@ import numpy as np
 from reparam.devices import map_rows
 from reparam.errors import ReparamError, suggest
 from reparam.keys import from_seed, seeds
+from reparam.model.call import signature_of
 from reparam.model.init import init_to_prior, init_to_value
 from reparam.programs import Effort, Program, Replay
 from reparam.pytree import Array
@@ -57,6 +58,9 @@ def checked_strategy(target: Target, strategy: Any) -> Callable:
             f"init_strategy is {strategy!r}. Pass one of NumPyro's, such as init_to_median or "
             "init_to_value(values=...)."
         )
+    if not signature_of(strategy).parameters:
+        # As in NumPyro, a function that takes no site makes the strategy.
+        return checked_strategy(target, strategy())
     if "values" not in getattr(strategy, "keywords", {}):
         return strategy
     known = [*target.names("latent", "discrete", "observed"), *target.layout.aliases]

@@ -1,8 +1,8 @@
 """The map from any support to real space."""
 
-import math
 from dataclasses import field
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
@@ -38,11 +38,9 @@ class Unconstrain(Transform, tag="Unconstrain"):
 
     def specialize(self, site: Site) -> Transform:
         support = supports.elementwise(site.support)
-        if isinstance(support, constraints.interval) and supports.ends(support) is not None:
-            # NumPyro's own map fails on an interval with an infinite end.
-            ends = (support.lower_bound, support.upper_bound)
-            if any(supports.equals(abs(end), math.inf) for end in ends):
-                support = supports.between(*ends)
+        if (ends := supports.ends(support)) and supports.any_infinite(*jax.tree.leaves(support)):
+            # NumPyro's own maps fail wherever a declared bound is infinite.
+            support = supports.between(*ends)
         try:
             biject_to(support)
         except NotImplementedError:

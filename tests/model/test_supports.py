@@ -213,3 +213,24 @@ def test_bad_specs(spec, options, message):
 
 def test_name_chooses_the_new_site():
     assert "u" in trace(apply(named_sites, {"sigma": reparam.Log(name="u")}))
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        {"low": -np.inf},
+        {"low": np.array([-np.inf, 0.0])},
+        {"high": jnp.array([np.inf, 2.0])},
+        {"low": np.array([-np.inf, 0.0]), "high": np.array([np.inf, 2.0])},
+    ],
+)
+def test_a_bound_that_is_infinite_at_some_elements(bounds):
+    prior = dist.TruncatedNormal(1.0, 2.0, **bounds).expand([2])
+    law = reparam.pushforward(prior, "unconstrain")
+    u = np.linspace(-15, 15, 3001)[:, None] + np.zeros(2)
+    density, x = np.exp(law.log_prob(u)), law.transform.inv(u)
+    low, high = (np.asarray(bounds.get(n, s * np.inf)) for n, s in (("low", -1), ("high", 1)))
+    close(density.sum(0) * 0.01, 1, 1e-3)
+    close(
+        (density * x).sum(0) * 0.01, stats.truncnorm.mean((low - 1) / 2, (high - 1) / 2, 1, 2), 1e-3
+    )

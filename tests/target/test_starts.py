@@ -23,8 +23,10 @@ def test_a_start_that_only_the_user_knows(model):
     with pytest.raises(ReparamError, match=r"'window'.*init_strategy"):
         Starts(Target.of(model)).find(np.random.default_rng(0), 1)
     target = Target.of(model)
-    (u,) = Starts(target, init_to_value(values={"x": 70_010})).find(np.random.default_rng(0), 1)
-    close(target.trace(target.constrain(u))["x"]["value"], [70_010] * 2, 1e-5)
+    strategy = init_to_value(values={"x": 70_010})
+    for given in (strategy, lambda: strategy):
+        (u,) = Starts(target, given).find(np.random.default_rng(0), 1)
+        close(target.trace(target.constrain(u))["x"]["value"], [70_010] * 2, 1e-5)
 
 
 @pytest.mark.parametrize(
