@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -29,6 +30,7 @@ def run(closed, x):
     return jax.jit(lambda x: jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x))(x)
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(0, 2**32), st.integers(12, 20))
 def test_random_loops_keep_their_values_and_gradients(seed, count):

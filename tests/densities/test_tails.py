@@ -141,6 +141,7 @@ def test_through_expand_to_event_and_mask():
     close(free_logp(changed(prior, "log"), u=jnp.full((2, 3), -120.0)), 2 * (2 * -5.8455 - 120))
 
 
+@pytest.mark.slow
 def test_a_sparse_dirichlet():
     concentration = np.array([0.01, 0.02, 0.03])
     u = np.array([-150.0, 120.0])
@@ -156,6 +157,7 @@ def test_a_sparse_dirichlet():
     assert_mean(draws["x"][:, 2], 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "transform", "statistic", "mean"),
     [

@@ -43,6 +43,7 @@ def test_conjugate_cases(model, transform):
     assert wrong.ranks["x"].shape == (300,)
 
 
+@pytest.mark.slow
 def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     report = calibrate(apply(counts, {"x": "log"}, jacobian=False), 500, num_replications=100)
     assert report.ok
@@ -57,6 +58,7 @@ def test_plenty_of_data_hides_the_fault_and_the_report_says_how_much():
     assert labels == ["99% envelope for a right model", "this model"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jacobian", [True, False])
 def test_an_autoguide(jacobian):
     model = apply(noise, {"x": "precision_to_scale"}, jacobian=jacobian)

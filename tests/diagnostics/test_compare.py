@@ -38,6 +38,7 @@ def test_nuts_is_wrong_under_green_diagnostics(case):
     assert "None of the usual diagnostics noticed" in report.verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PROPER)
 def test_svi(case):
     """For these families the best Gaussian in the log or logit has the exact mean."""

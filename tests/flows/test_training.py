@@ -32,6 +32,7 @@ def test_maximum_likelihood_on_data_of_any_scale():
     assert len(fit.train_losses) < 300
 
 
+@pytest.mark.slow
 def test_fisher_divergence():
     draws = BANANA[:500]
     scores = jax.grad(lambda x: banana(x).sum())(draws)

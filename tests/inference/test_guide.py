@@ -35,6 +35,7 @@ def test_the_guide_reaches_a_known_evidence_and_respects_bounds(trained):
     close(guide.median(params)["top"], 2.0, 0.03)
 
 
+@pytest.mark.slow
 def test_the_reparameterized_model_is_exact_and_keeps_the_prior(trained):
     guide, params = trained
     model = guide.reparameterize(params)

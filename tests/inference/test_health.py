@@ -51,6 +51,7 @@ def sticky_tail(x):
 FAULTS = {shifted: "R-hat", wider: "R-hat", slow: "ESS", sticky_tail: "tail ESS"}
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.sampled_from(list(FAULTS)),

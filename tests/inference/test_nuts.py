@@ -227,6 +227,7 @@ def test_a_curved_posterior_gets_a_flow():
     assert per_gradient(tree, "x") > 0.02
 
 
+@pytest.mark.slow
 def test_enumeration_and_a_registered_transform():
     def model():
         rate = sample("rate", dist.Gamma(3, 1))
@@ -302,6 +303,7 @@ def test_standard_normals_are_healthy(size):
     assert tree["posterior"]["x"].shape == (4, 250, size)
 
 
+@pytest.mark.slow
 def test_registered_sites_that_change_shape():
     def model():
         with plate("group", 2):

@@ -155,6 +155,7 @@ def walk():
     scan(lambda x, _: (numpyro.sample("x", dist.Normal(x + 1, 2)), None), 0.0, None, length=3)
 
 
+@pytest.mark.slow
 def test_scan_under_nuts_and_svi():
     model = apply(walk, {"x": "non_centered"})
     assert_mean(run_nuts(model).get_samples()["x"][:, 2], 3.0)
@@ -220,6 +221,7 @@ def test_subsampling_scales_the_jacobian_with_the_prior():
     close(logp(handlers.seed(apply(model, {"x": "log"}), 0), x_log=u), 5 * log_gamma(u).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", ["log", "non_centered"])
 def test_an_enumerated_parent(transform):
     def model():

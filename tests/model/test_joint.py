@@ -121,6 +121,7 @@ def test_pins_and_initial_values():
         close(info.param_info.z["v"], np.log(2))
 
 
+@pytest.mark.slow
 def test_a_later_bound_that_depends_on_an_earlier_site():
     def model():
         numpyro.sample("b", dist.Uniform(0, numpyro.sample("a", dist.Gamma(2, 1))))

@@ -151,6 +151,7 @@ def test_a_support_that_numpyro_overstates():
     close(value, stats.gamma.logpdf(np.e, 3, loc=1) + 1)
 
 
+@pytest.mark.slow
 def test_a_flow_over_a_plate_counts_its_log_determinant_once():
     def model():
         with numpyro.plate("i", 5):

@@ -163,6 +163,7 @@ def split(matrix):
     return sd, matrix / (sd[..., None] * sd[..., None, :])
 
 
+@pytest.mark.slow
 def test_covariances_in_a_plate_to_scales_and_correlations(x64):
     def model():
         with numpyro.plate("i", 400):

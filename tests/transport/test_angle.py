@@ -37,6 +37,7 @@ def directions():
         sample("x", dist.VonMises(np.array([3.1, -3.0, 0.0]), np.array([200.0, 4.0, 0.2])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [directions, handlers.reparam(directions, {"x": CircularReparam()})]
 )

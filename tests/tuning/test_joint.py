@@ -65,6 +65,7 @@ def test_the_report_explains_the_block(tuned):
     assert "given bend, noise. Its precision matrix is sparse" in tuned.report.notes[0]
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_samples_rightly_when_loaded(tuned, tmp_path):
     tuned.save(tmp_path / "tuned.npz")
     loaded, z = reparam.load(tmp_path / "tuned.npz", smooth), np.cos(np.arange(N + 2))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpyro import factor, sample
@@ -14,6 +15,7 @@ from tests.diagnostics.audit.corpus import flat
 from tests.helpers import KEY
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.sampled_from([5, 70, 200]), st.integers(0, 4), st.booleans(), st.integers(0, 99))
 def test_a_banded_map_in_any_order(size, band, wraps, seed):

@@ -38,6 +38,7 @@ def factoring(plan):
     return factor
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(0, 1000), st.sampled_from([0, 1, 7, SIZE]))
 def test_the_factor_and_its_gradient_are_those_of_a_dense_one(seed, columns):

@@ -183,6 +183,7 @@ def test_the_same_in_float32(model):
     assert_standard_normal(model, 1, 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [counts, zero_sum]
@@ -225,6 +226,7 @@ def test_units_and_a_far_off_location_do_not_matter(unit, tolerance):
     np.testing.assert_allclose(score[2:], -w[2:], atol=100 * tolerance)
 
 
+@pytest.mark.slow
 def test_a_multiplier_inside_a_poisson_likelihood_leaves_its_curvature_alone(x64):
     y = np.random.default_rng(0).poisson(3000 * np.exp(DATA[0]))
 
