@@ -143,7 +143,7 @@ def test_a_reverse_scan_a_moving_bound_and_a_discrete_latent():
     mcmc = mcmc_of(model)
     mcmc.run(KEY)
     assert set(mcmc.get_samples()) == {"top", "below", "x", "mu"}
-    close(mcmc.last_state.z["x"], mcmc.get_samples()["x"][-1])
+    close(mcmc.last_state.z["x"][-1], mcmc.get_samples()["x"][-1])
     # NumPyro lists a scan's steps, and a tree its data.
     for draws, last in ((mcmc.get_samples(True), 0), (reparam.to_arviz(mcmc)["posterior"], 2)):
         assert_mean(draws["below"], 2.5)
