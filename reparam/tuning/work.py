@@ -59,7 +59,7 @@ def _share(x: np.ndarray) -> float:
     ranks = x.ravel().argsort().argsort().reshape(x.shape) - (x.size - 1) / 2
     lags = np.arange(1, x.shape[1] // 6 * 2)
     products = np.array([np.mean(ranks[:, lag:] * ranks[:, :-lag]) for lag in lags])
-    pairs = np.append(1, products / np.mean(ranks**2)).reshape(-1, 2).sum(1)
+    pairs = np.append([1], products / np.mean(ranks**2)).reshape(-1, 2).sum(1)
     return 1 / max(2 * pairs[np.minimum.accumulate(pairs) > 0.05].sum() - 1, 0.5)
 
 

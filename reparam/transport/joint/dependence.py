@@ -65,7 +65,7 @@ def _log_scales(old: Quadratic, new: Quadratic, tiny: float) -> np.ndarray:
     before, after = (np.where(x > tiny, x, np.nan) for x in map(_spreads, (old, new)))
     a, b = np.nan_to_num([old.linear / before, new.linear / after], posinf=0, neginf=0)
     a = a * np.isfinite(after)
-    return np.log(np.append(after / before, a @ b / (a @ a) if a.any() else 1.0))
+    return np.log(np.append(after / before, [a @ b / (a @ a) if a.any() else 1.0]))
 
 
 def _carried(term: Term, y: np.ndarray, log_scales: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class Entries(NamedTuple):
 
     def scaled(self, scale: np.ndarray) -> Entries:
         """For the elements over `scale`."""
-        by_row = np.append(scale, 1)[np.minimum(self.rows, len(scale))]
+        by_row = np.append(scale, [1])[np.minimum(self.rows, len(scale))]
         return self._replace(values=self.values * by_row * scale[self.columns])
 
     def graph(self, size: int) -> sparse.csr_array:

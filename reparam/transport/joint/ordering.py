@@ -105,7 +105,7 @@ class Places:
             np.concatenate([own, self.columns, np.tile(own, extra)]),
         )
         self._by_key = np.argsort(keys)
-        self._keys = np.append(keys[self._by_key], np.iinfo(int).max)
+        self._keys = np.append(keys[self._by_key], [np.iinfo(int).max])
         self.length = len(keys) + self.dense * (self.dense + extra)
 
     def _key(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ class Places:
         """The places of these entries of a symmetric matrix, or -1 for those that are not kept."""
         rows, columns = np.maximum(rows, columns), np.minimum(rows, columns)
         found = np.searchsorted(self._keys, keys := self._key(rows, columns))
-        listed = np.where(self._keys[found] == keys, np.append(self._by_key, -1)[found], -1)
+        listed = np.where(self._keys[found] == keys, np.append(self._by_key, [-1])[found], -1)
         corner = len(self._by_key) + (rows - self.sparse) * self.dense + columns - self.sparse
         return np.where(columns < self.sparse, listed, np.where(columns < self.size, corner, -1))
 
