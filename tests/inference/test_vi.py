@@ -88,7 +88,7 @@ def test_a_guide_that_is_off_warns_and_names_the_sites():
     with pytest.warns(UserWarning, match=r"off by over 0.5 .* at 'beta\[.\]'.*correlation of") as w:
         tree = vi(LINE, autoguide.AutoNormal)
     assert not tree.attrs["healthy"]
-    assert w[0].filename == __file__
+    assert w[-1].filename == __file__
     assert error(draws(tree, "beta"), LINE.truth) > 0.5
 
 
